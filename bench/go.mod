@@ -1,0 +1,3 @@
+module github.com/dotbus/dotbus/bench
+
+go 1.26
