@@ -109,7 +109,7 @@ var (
 	ErrSourceFiltersOverlap      = &Error{400, 10147, "source filters can not overlap"}
 	ErrSourceSchedules           = &Error{400, 10187, "stream source can not also schedule messages"}
 	ErrSourceConsumer            = &Error{400, 10215, "stream source consumer config is invalid"}
-	ErrExternalDeliverWildcard   = &Error{400, 10024, "stream external delivery prefix {prefix} must not contain wildcards"}
+	ErrExternalDeliverWildcard   = &Error{400, 10024, "stream external delivery prefix must not contain wildcards"}
 )
 
 // Publishes.
