@@ -1,0 +1,127 @@
+// Package cli is the dotbus command line, one file per command.
+//
+// serve runs the broker. Every other command is an ordinary NATS client, so it
+// works against any server that speaks the protocol. Results go to standard
+// output and remarks to standard error, so that output can be piped.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// Exit statuses.
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// Help groups.
+const (
+	groupServer   = "server"
+	groupMessages = "messages"
+	groupStreams  = "streams"
+)
+
+// app is what all commands share.
+type app struct {
+	out  *output
+	dial dialOptions
+}
+
+// Main runs the command that args name and returns the exit status.
+func Main(args []string) int {
+	a := &app{out: newOutput(os.Stdout)}
+	root := a.rootCommand()
+	root.SetArgs(args)
+
+	// Whatever cobra refuses before it gets this far is a mistake in the arguments.
+	started := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := cmd.ValidateFlagGroups()
+		started = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteC()
+	if flushErr := a.out.Flush(); err == nil {
+		err = flushErr
+	}
+	if err == nil {
+		return 0
+	}
+	remark("dotbus: %v", err)
+	if _, misused := errors.AsType[usageError](err); misused || !started {
+		remark("Run '%s --help' for usage.", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailed
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "dotbus",
+		Short:         "A message broker that speaks NATS, where subjects are the whole topology",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetVersionTemplate("{{.Version}}\n")
+	a.dial.register(root.PersistentFlags())
+
+	add := func(id, title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: id, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = id
+			root.AddCommand(cmd)
+		}
+	}
+	add(groupMessages, "Messages:", a.pubCommand(), a.subCommand(), a.requestCommand(), a.replyCommand())
+	add(groupStreams, "Streams:", a.streamCommand(), a.consumerCommand())
+	root.AddCommand(a.versionCommand())
+	return root
+}
+
+// usageError is a mistake in the command line, as opposed to a failure to carry it out.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// argsFromUse checks the number of arguments against the command's usage line,
+// in which NAME is required, [NAME] is optional and NAME... may repeat.
+func argsFromUse(cmd *cobra.Command, args []string) error {
+	names := strings.Fields(cmd.Use)[1:]
+	if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
+		return fmt.Errorf("%s is missing", strings.TrimSuffix(names[len(args)], "..."))
+	}
+	if len(args) > len(names) && !strings.HasSuffix(cmd.Use, "...") {
+		return fmt.Errorf("unexpected argument %q", args[len(names)])
+	}
+	return nil
+}
+
+// parentCommand holds subcommands, and refuses a word that is not one of them.
+func parentCommand(name, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   name,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(children...)
+	return cmd
+}
+
+// untilInterrupted returns a context that ends on SIGINT or SIGTERM. A second
+// signal ends the process, in case the command is stuck writing its output.
+func untilInterrupted(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
