@@ -133,6 +133,9 @@ func (d *decoder) finishTLS() {
 		if err := t.load(); err != nil {
 			d.errorf(d.places[t], "%v", err)
 		}
+		if t.Verify && t.CAFile == "" {
+			d.warnf(d.places[t], "without ca_file, a certificate from any authority that this machine trusts is accepted")
+		}
 		if t.VerifyAndMap && (t == o.HTTP.TLS || t == o.Cluster.TLS) {
 			d.errorf(d.places[t], "verify_and_map is for client and WebSocket listeners; use verify")
 		}
@@ -169,7 +172,7 @@ func (a *Address) bind(hasLogin bool, open string) {
 	switch {
 	case a.Host != "":
 	case hasLogin:
-		a.Host = open
+		a.Host, a.openByDefault = open, true
 	default:
 		a.Host, a.LoopbackByDefault = loopback, true
 	}

@@ -82,6 +82,9 @@ func parse(file, text string, override func(*Options)) (*Options, error) {
 	if p.lost {
 		return nil, Error(inFileOrder(d.errors))
 	}
+	if len(root.entries) == 0 {
+		d.warnf(Position{}, "%s holds no settings", file)
+	}
 	d.block(root, d.topLevel())
 	return d.finish(override)
 }

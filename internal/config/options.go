@@ -75,6 +75,8 @@ type Address struct {
 	// LoopbackByDefault reports that Host is loopback only because none was given
 	// and the listener has no login. The server should log how to open it up.
 	LoopbackByDefault bool
+
+	openByDefault bool // no host was given, and the listener has a login
 }
 
 // String returns the address in the form net.Listen takes.

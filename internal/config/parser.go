@@ -242,6 +242,7 @@ func (p *parser) scalar() *value {
 
 var (
 	bcryptHash   = regexp.MustCompile(`^\$2[abxy]?\$`)
+	secretKey    = regexp.MustCompile(`(?i)pas+w|pass|pwd|token|secret|key$|^ek$`)
 	variableName = regexp.MustCompile(`^[A-Z][A-Z0-9]*_[A-Z0-9_]+$|^[A-Z]+$`)
 )
 
@@ -262,7 +263,7 @@ func (p *parser) variable(key string, ref *value) *value {
 	text, ok := os.LookupEnv(name)
 	if !ok {
 		shown := fmt.Sprintf("variable %q", ref.text)
-		if isSecretKey(key) && !variableName.MatchString(name) {
+		if secretKey.MatchString(key) && !variableName.MatchString(name) {
 			shown = "this variable" // more likely a password that starts with $
 		}
 		p.errorf(ref.at, "%s is not set above or in the environment; put quotes around a value that starts with $", shown)
@@ -281,11 +282,6 @@ func (p *parser) variable(key string, ref *value) *value {
 		p.giveUp(ref.at, "the environment variable holds more than one value")
 	}
 	return v
-}
-
-func isSecretKey(key string) bool {
-	key = strings.ToLower(key)
-	return strings.Contains(key, "pass") || strings.Contains(key, "token") || strings.Contains(key, "secret")
 }
 
 // include adds the keys of the file that name refers to.
