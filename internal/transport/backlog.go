@@ -87,6 +87,18 @@ func (c *Conn) WaitReady(ctx context.Context) bool {
 	return ready && !c.out.closing.Load()
 }
 
+// Drained returns nil if the connection is not backed up, and otherwise a
+// channel that is closed when it has caught up or is closing.
+func (c *Conn) Drained() <-chan struct{} {
+	o := &c.out
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.drained == nil && o.behind() {
+		o.drained = make(chan struct{})
+	}
+	return o.drained
+}
+
 // writePatiently repeats attempt, which waits for retryEvery at most, until it
 // writes something or the peer has had its chance.
 func (c *Conn) writePatiently(p []byte, attempt func([]byte) (int, error)) (int, error) {
@@ -116,7 +128,13 @@ func (o *outbound) wake() {
 		close(o.changed)
 		o.changed = nil
 	}
+	if o.drained != nil && !o.behind() {
+		close(o.drained)
+		o.drained = nil
+	}
 }
+
+func (o *outbound) behind() bool { return o.backlog.Load() != keepingUp && !o.closing.Load() }
 
 // await waits until done, which runs under mu, is true, or giveUp closes.
 func (o *outbound) await(giveUp <-chan struct{}, done func() bool) bool {

@@ -3,6 +3,7 @@ package transport
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // fullRead is the most that is read from one connection before the others
@@ -18,8 +19,10 @@ type inbound struct {
 	buf  *chunk // what the handler has not consumed; nil if nothing
 	need int
 
-	flushes *flushList // set during Receive
-	heldBy  []*Conn
+	flushes   *flushList // set during Receive
+	heldBy    []*Conn
+	heldUntil []<-chan struct{}
+	held      atomic.Bool
 }
 
 // flushList is the connections to flush when a reader runs out of input.
@@ -62,6 +65,13 @@ func (c *Conn) FlushAfterRead(target *Conn) {
 		c.in.heldBy = append(c.in.heldBy, target)
 	}
 }
+
+// HoldUntil, called by c's handler in Receive, stops c from being read until
+// ready is closed. Other connections are not delayed.
+func (c *Conn) HoldUntil(ready <-chan struct{}) { c.in.heldUntil = append(c.in.heldUntil, ready) }
+
+// Held reports whether reading has been stopped, so that the peer cannot be heard.
+func (c *Conn) Held() bool { return c.in.held.Load() }
 
 // greet runs accept and sends what it queued.
 func (c *Conn) greet(accept Accept) {
@@ -118,9 +128,19 @@ func (in *inbound) trim() {
 	}
 }
 
-// takeHeldBy returns the connections to wait for before reading on.
-func (in *inbound) takeHeldBy() []*Conn {
-	conns := in.heldBy
-	in.heldBy = nil
-	return conns
+// takeHold returns the wait that is due before reading on, or nil.
+func (c *Conn) takeHold() (wait func()) {
+	conns, until := c.in.heldBy, c.in.heldUntil
+	if conns == nil && until == nil {
+		return nil
+	}
+	c.in.heldBy, c.in.heldUntil = nil, nil
+	c.in.held.Store(true)
+	return func() {
+		waitDrain(conns)
+		for _, ready := range until {
+			c.out.await(ready, c.out.closing.Load)
+		}
+		c.in.held.Store(false)
+	}
 }

@@ -202,10 +202,10 @@ func (l *loop) read(s *polled) {
 	if n == 0 {
 		err = io.EOF
 	}
-	if conns := c.in.takeHeldBy(); conns != nil {
+	if wait := c.takeHold(); wait != nil {
 		s.pause(1)
 		l.running.Go(func() {
-			waitDrain(conns)
+			wait()
 			s.pause(-1)
 		})
 	}

@@ -43,6 +43,7 @@ type outbound struct {
 	aborted atomic.Bool
 
 	changed chan struct{} // made by a waiter, closed by wake
+	drained chan struct{} // the same, once the peer is keeping up or gone
 }
 
 // Reserve locks the outbound queue and returns an empty slice at its end with
@@ -82,6 +83,13 @@ func (c *Conn) Commit(frames []byte) {
 	o.mu.Unlock()
 	c.Flush()
 	c.hub.enforceBudget()
+}
+
+// Locked runs f under the lock that [Conn.Reserve] takes, open or not.
+func (c *Conn) Locked(f func()) {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	f()
 }
 
 // Send queues a copy of p, and reports whether the connection is still open.

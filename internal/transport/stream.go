@@ -57,9 +57,9 @@ func (s *stream) read(c *Conn) error {
 		if err != nil {
 			return err
 		}
-		if conns := c.in.takeHeldBy(); conns != nil {
+		if wait := c.takeHold(); wait != nil {
 			s.wire.flushes.flush()
-			waitDrain(conns)
+			wait()
 		}
 	}
 }
