@@ -82,4 +82,7 @@ type Config struct {
 	NoAuthUser string
 	// MapCertificates takes the user's name from its verified certificate.
 	MapCertificates bool
+	// MappedElsewhere says that another listener does. Users without a password
+	// are then meant for certificates, and their name alone lets nobody in.
+	MappedElsewhere bool
 }
