@@ -1,0 +1,130 @@
+package broker
+
+import (
+	"slices"
+)
+
+// send delivers m in account a, and returns how many got it.
+func (b *Batch) send(a *Account, m *Message) int {
+	return b.follow(b.routes.lookup(a, nil, m.Subject), m)
+}
+
+// follow is the one delivery path: every message reaches every kind of subscriber
+// through it.
+func (b *Batch) follow(r *route, m *Message) (receivers int) {
+	if r.reserved && !m.Origin.Internal && !m.Origin.Remote {
+		return 0
+	}
+	r.inUse++
+	for _, s := range r.subs {
+		receivers += b.deliver(s, m)
+	}
+	if len(r.groups) > 0 || len(r.links) > 0 {
+		receivers += b.followGroupsAndLinks(r, m)
+	}
+	r.inUse--
+	return receivers
+}
+
+// deliver hands m to one subscription, and returns how many got it that way.
+func (b *Batch) deliver(s *Subscription, m *Message) int {
+	switch s.kind {
+	case kindClient:
+		if s.session == m.noEcho || m.served != nil && !m.serve(recipient{who: s}) || !s.session.deliver(b, s, m) {
+			return 0
+		}
+		return 1
+	case kindCrossing:
+		return b.cross(s.crossing, m)
+	case kindReplies:
+		return b.crossBack(s.account, m)
+	}
+	if s.ended.Load() || s.local && m.fromFar || m.served != nil && !m.serve(recipient{who: s.identity()}) {
+		return 0
+	}
+	outer := b.taken
+	b.taken = 1
+	s.receiver.Deliver(b, m)
+	taken := b.taken
+	b.taken = outer
+	return taken
+}
+
+// followGroupsAndLinks gives m to one member of each queue group, a near one if there
+// is any, and sends it once over each link that has a subscriber or a chosen member.
+func (b *Batch) followGroupsAndLinks(r *route, m *Message) (receivers int) {
+	var out *forwarding
+	for i := range r.groups {
+		g := &r.groups[i]
+		if m.fromFar && !slices.Contains(m.queues, g.name) || m.Queue != "" && m.Queue != g.name {
+			continue
+		}
+		group := recipient{who: r.account, queue: g.name}
+		if m.served != nil && m.wasServed(group) {
+			continue
+		}
+		g.turn++
+		if n := b.deliverToOne(g, m); n > 0 {
+			receivers += n
+		} else if len(g.remote) > 0 && !m.fromFar {
+			if out == nil {
+				out = newForwarding(r.links)
+			}
+			out.add(pickRemote(g).link, g.name)
+		} else {
+			continue
+		}
+		if m.served != nil {
+			m.serve(group)
+		}
+	}
+	switch {
+	case m.fromFar:
+	case out != nil:
+		receivers += out.send(b, r.account, m)
+	default:
+		for _, link := range r.links {
+			link.Forward(b, r.account, m, nil)
+		}
+		receivers += len(r.links)
+	}
+	return receivers
+}
+
+// deliverToOne takes the members in turn, passing over those that have fallen behind
+// unless all have.
+func (b *Batch) deliverToOne(g *groupRoute, m *Message) int {
+	n := uint32(len(g.near))
+	for _, choosy := range [...]bool{true, false} {
+		for i := range n {
+			s := g.near[(g.turn+i)%n]
+			if choosy && s.kind == kindClient && s.session.conn.BackedUp() {
+				continue
+			}
+			if b.deliver(s, m) > 0 {
+				g.turn += i // or the next member would get the shares of those passed over
+				return 1
+			}
+		}
+	}
+	return 0
+}
+
+// recipient is whoever must get a message once, though a mapping copies it to several
+// subjects: a client's subscription, a Receiver, or a queue group of an account.
+type recipient struct {
+	who   any
+	queue string
+}
+
+// serve notes that r gets m, and reports whether that is the first time.
+func (m *Message) serve(r recipient) bool {
+	n := len(m.served)
+	m.served[r] = struct{}{}
+	return len(m.served) > n
+}
+
+func (m *Message) wasServed(r recipient) bool {
+	_, ok := m.served[r]
+	return ok
+}

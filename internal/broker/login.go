@@ -1,0 +1,208 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+
+	"github.com/dotbus/dotbus/internal/auth"
+	"github.com/dotbus/dotbus/internal/config"
+	"github.com/dotbus/dotbus/internal/transport"
+	"github.com/dotbus/dotbus/internal/wire"
+)
+
+// login is who a client is and what it may do. It never changes: a reload replaces it.
+type login struct {
+	Origin
+	identity *auth.Identity
+	replies  *auth.Replies // nil without allow_responses
+	parser   wire.Parser
+	maxSubs  int
+}
+
+func (set *settings) accountOf(id *auth.Identity) *Account {
+	return set.accounts[cmp.Or(id.Account, config.GlobalAccount)]
+}
+
+func (s *Session) newLogin(set *settings, id *auth.Identity) *login {
+	a := set.accountOf(id)
+	limits := set.limits[a.name]
+	return &login{
+		Origin:   Origin{Account: a, ConnID: s.id, User: id.Name, Policy: id.Policy},
+		identity: id,
+		replies:  id.Policy.NewReplies(),
+		parser:   wire.Parser{MaxControlLine: set.Limits.MaxControlLine, MaxPayload: tighter(set.Limits.MaxPayload, limits.MaxPayload)},
+		maxSubs:  tighter(set.Limits.MaxSubscriptions, limits.MaxSubscriptions),
+	}
+}
+
+// tighter returns the lower of two limits, where zero is none.
+func tighter(a, b int) int {
+	if a <= 0 || b > 0 && b < a {
+		return b
+	}
+	return a
+}
+
+func (in *login) filterFor(sub *Subscription) *auth.Policy {
+	if in.Policy.Filters(sub.pattern, sub.queue) {
+		return in.Policy
+	}
+	return nil
+}
+
+func (s *Session) connect(b *Batch, body []byte) {
+	hello, err := wire.ParseHello(body)
+	headers := hello.Headers && !s.broker.settings.Load().NoHeaderSupport
+	switch {
+	case err != nil:
+		s.failQuietly(err)
+		return
+	case hello.Protocol < 0 || hello.Protocol > 1:
+		s.fail(wire.InvalidProtocol)
+		return
+	case hello.NoResponders && !headers:
+		s.fail(wire.NoRespondersNeedHeader)
+		return
+	}
+	s.mu.Lock()
+	s.client = client{name: hello.Name, lang: hello.Lang, version: hello.Version, takesInfo: hello.Protocol == 1}
+	s.mu.Unlock()
+	if s.logIn(&hello) == nil {
+		return
+	}
+	s.verbose, s.echo, s.noResponders = hello.Verbose, hello.Echo, hello.NoResponders
+	s.locked(func() { s.takesHeaders = headers })
+	s.confirm(b)
+}
+
+// logIn lets the client in, or closes it and returns nil.
+func (s *Session) logIn(hello *wire.Hello) *login {
+	br := s.broker
+	set := br.settings.Load()
+	s.held.Store(true) // waiting for a turn to check a password is not the client's delay
+	id, err := set.authenticator(s.conn.Kind()).Login(s.credentials(hello))
+	var in *login
+	first := s.login.Load() == nil
+	if err == nil {
+		in, err = s.admit(set, id)
+	}
+	s.held.Store(false)
+
+	switch {
+	case errors.Is(err, wire.TooManyInAccount):
+		s.fail(wire.TooManyInAccount)
+	case err != nil:
+		br.counters.authFailures.Add(1)
+		s.log(slog.LevelWarn, "login refused", "reason", err)
+		s.emit(AuthFailed, err)
+		s.fail(wire.AuthorizationViolation)
+	case first:
+		s.timer.Reset(firstPing(set.Limits.PingInterval))
+		s.log(slog.LevelDebug, "client connected", "name", hello.Name)
+		s.emit(Connected, nil)
+	}
+	return in
+}
+
+var errSecondLogin = errors.New("a connection cannot change its user")
+
+// admit gives the session its place in an account. The identity was checked against
+// the settings checked, without a lock; a reload since then is caught here, and a later
+// one finds the session logged in.
+func (s *Session) admit(checked *settings, id *auth.Identity) (*login, error) {
+	br := s.broker
+	br.mu.Lock()
+	defer br.mu.Unlock()
+	set := br.settings.Load()
+	if set != checked {
+		var err error
+		if id, err = set.authenticator(s.conn.Kind()).Recheck(id); err != nil {
+			return nil, err
+		}
+	}
+	in := s.newLogin(set, id)
+	if old := s.login.Load(); old != nil {
+		if old.Account != in.Account || old.User != in.User {
+			return nil, errSecondLogin
+		}
+		return old, nil
+	}
+	if over(in.Account.connections+1, set.limits[in.Account.name].MaxConnections) {
+		return nil, wire.TooManyInAccount
+	}
+	in.Account.connections++
+	s.login.Store(in)
+	return in, nil
+}
+
+func (s *Session) credentials(h *wire.Hello) auth.Credentials {
+	c := auth.Credentials{
+		User: h.User, Password: auth.Secret(h.Password), Token: auth.Secret(h.Token),
+		NKey: h.NKey, Signature: h.Signature, Nonce: s.nonce,
+		Connection: connectionType(s.conn.Kind()),
+	}
+	if state := s.conn.TLS(); state != nil && len(state.VerifiedChains) > 0 {
+		c.Certificate = state.VerifiedChains[0][0]
+	}
+	return c
+}
+
+func connectionType(kind transport.Kind) auth.ConnectionType {
+	switch kind {
+	case transport.WebSocket:
+		return auth.WebSocket
+	case transport.InProcess:
+		return auth.InProcess
+	}
+	return auth.Standard
+}
+
+// info returns what the server says of itself to this client.
+func (s *Session) info() wire.Info {
+	br := s.broker
+	br.mu.Lock()
+	info := br.info
+	br.mu.Unlock()
+	set := br.settings.Load()
+	info.Headers, info.MaxPayload = !set.NoHeaderSupport, set.Limits.MaxPayload
+	info.JetStream, info.Domain = set.JetStream.Enabled, set.JetStream.Domain
+	info.AuthRequired = set.authenticator(s.conn.Kind()).Required()
+	info.ClientID, info.Nonce = s.id, s.nonce
+	if addr := s.conn.RemoteAddr(); addr.IsValid() {
+		info.ClientIP = addr.Addr().Unmap().String()
+	}
+	if s.conn.Kind() == transport.WebSocket {
+		info.ConnectURLs = info.WSConnectURLs
+	}
+	info.WSConnectURLs = nil
+	if in := s.login.Load(); in != nil {
+		info.MaxPayload = in.parser.MaxPayload
+	}
+	return info
+}
+
+// greet follows the first PONG with an INFO, which has the account's limits and
+// whatever has changed since the client connected.
+func (s *Session) greet(b *Batch) {
+	s.mu.Lock()
+	due := !s.greeted && s.client.takesInfo
+	s.greeted = true
+	s.mu.Unlock()
+	if due {
+		a, info := s.login.Load().Account, s.info()
+		info.ConnectInfo, info.Account, info.SystemAccount = true, a.name, a == s.broker.SystemAccount()
+		s.send(b, info.Line())
+	}
+}
+
+// announce sends a fresh INFO, if the client can take one.
+func (s *Session) announce() {
+	s.mu.Lock()
+	due := s.greeted && s.client.takesInfo
+	s.mu.Unlock()
+	if due {
+		info := s.info()
+		s.sendNow(info.Line())
+	}
+}

@@ -1,0 +1,169 @@
+package broker
+
+import (
+	"bytes"
+	"hash/maphash"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/dotbus/dotbus/internal/auth"
+	"github.com/dotbus/dotbus/internal/subject"
+)
+
+// route is all that is decided about a subject rather than about a message: whether
+// the publisher may use it, how it is mapped and who listens. Deciding sends nothing.
+// A route holds until its account's generation moves on.
+type route struct {
+	account    *Account
+	generation uint64
+	publisher  *auth.Policy
+	subject    []byte
+
+	verdict   auth.Verdict // of the publisher's permissions
+	plain     bool         // allowed, and none of what follows applies
+	malformed bool         // it has an empty or wildcard token, so only imports follow it
+	reserved  bool         // a system event, which only the server may publish
+	inUse     int          // deliveries under way, during which it must not be rewritten
+	mapping   *mapping
+
+	subs   []*Subscription // each gets the message
+	groups []groupRoute    // one member of each gets it
+	links  []Link          // each gets it once
+}
+
+// groupRoute is the members of one queue group that may get a subject.
+type groupRoute struct {
+	name         string
+	near, remote []*Subscription // shared with the index: never written to
+	turn         uint32
+}
+
+// routeCache remembers recent routes. It belongs to a batch, not to a connection or
+// an account, so it needs no lock, idle connections pay nothing for it, and its size
+// does not depend on how many subjects there are.
+type routeCache struct {
+	last  *route
+	slots [64]*route
+}
+
+var routeSeed = maphash.MakeSeed()
+
+// lookup returns the route of subj in a. It is valid until the next lookup, or for as
+// long as it is marked as in use.
+func (c *routeCache) lookup(a *Account, publisher *auth.Policy, subj []byte) *route {
+	generation := a.generation.Load()
+	if r := c.last; r != nil && r.answers(a, generation, publisher, subj) {
+		return r
+	}
+	hash := maphash.Bytes(routeSeed, subj) + a.number
+	if publisher != nil {
+		hash += uint64(len(c.slots) / 2) // apart from the same subject looked up for no one
+	}
+	slot := &c.slots[hash%uint64(len(c.slots))]
+	r := *slot
+	if r == nil || !r.answers(a, generation, publisher, subj) {
+		if r == nil || r.inUse > 0 {
+			r = new(route)
+			*slot = r
+		}
+		r.decide(a, publisher, subj)
+	}
+	c.last = r
+	return r
+}
+
+func (r *route) answers(a *Account, generation uint64, publisher *auth.Policy, subj []byte) bool {
+	return r.account == a && r.generation == generation && r.publisher == publisher && bytes.Equal(r.subject, subj)
+}
+
+// decide fills in the route of subj in a.
+func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
+	r.account, r.publisher, r.subject = a, publisher, append(r.subject[:0], subj...)
+	r.verdict = publisher.Publish(subj)
+	r.reserved = isSystemEvent(subj)
+	r.malformed = !subject.ValidLiteral(subj) && !carriesFilter(subj)
+	r.groups, r.links = r.groups[:0], r.links[:0]
+
+	a.mu.RLock()
+	r.generation = a.generation.Load()
+	r.mapping = a.mappings.find(subj)
+	r.subs = a.index.Match(r.subs[:0], subj)
+	kept := r.subs[:0]
+	for _, s := range r.subs {
+		switch {
+		case s.kind == kindGroup:
+			r.addGroup(s.queue, s.group)
+		case !r.admits(s):
+		case s.kind == kindRemote:
+			if !slices.Contains(r.links, s.link) {
+				r.links = append(r.links, s.link)
+			}
+		default:
+			kept = append(kept, s)
+		}
+	}
+	r.subs = kept
+	a.mu.RUnlock()
+	r.plain = r.verdict.Allowed && !r.malformed && !r.reserved && r.mapping == nil
+}
+
+// admits reports whether s, whose pattern matches the route's subject, may have it.
+func (r *route) admits(s *Subscription) bool {
+	switch {
+	case r.malformed:
+		return s.kind == kindCrossing
+	case r.reserved && s.kind == kindClient && r.account.sharesEvents && !strings.HasPrefix(s.pattern, "$SYS."):
+		return false
+	}
+	return s.filter == nil || s.filter.Receive(r.subject, s.queue).Allowed
+}
+
+// addGroup adds a queue group's members on one pattern. Members that share a name are
+// one group, whatever patterns they came by.
+func (r *route) addGroup(name string, g *queueGroup) {
+	near, remote := slices.Clip(g.near), slices.Clip(g.remote)
+	if g.filtered > 0 || r.reserved || r.malformed {
+		refused := func(s *Subscription) bool { return !r.admits(s) }
+		near, remote = without(near, refused), without(remote, refused)
+	}
+	if len(near)+len(remote) == 0 {
+		return
+	}
+	for i := range r.groups {
+		if have := &r.groups[i]; have.name == name {
+			have.near, have.remote = append(have.near, near...), append(have.remote, remote...)
+			return
+		}
+	}
+	r.groups = append(r.groups, groupRoute{name: name, near: near, remote: remote, turn: rand.Uint32()})
+}
+
+// without leaves list as it is, since routes may be reading it.
+func without(list []*Subscription, drop func(*Subscription) bool) []*Subscription {
+	if !slices.ContainsFunc(list, drop) {
+		return list
+	}
+	return slices.DeleteFunc(slices.Clone(list), drop)
+}
+
+func hasPrefix(b []byte, prefix string) bool {
+	return len(b) >= len(prefix) && string(b[:len(prefix)]) == prefix
+}
+
+// systemEvents are the patterns on which the server reports what happens to it.
+var systemEvents = [...]string{"$SYS.SERVER.>", "$SYS.ACCOUNT.>"}
+
+func isSystemEvent(subj []byte) bool {
+	return hasPrefix(subj, "$SYS.") && (hasPrefix(subj, "$SYS.SERVER.") || hasPrefix(subj, "$SYS.ACCOUNT."))
+}
+
+// carriesFilter reports whether subj is an API request, which may end in a pattern.
+func carriesFilter(subj []byte) bool {
+	return hasPrefix(subj, "$JS.") || hasPrefix(subj, "$DOTBUS.")
+}
+
+// isAcknowledgement reports whether subj answers a consumer's delivery.
+func isAcknowledgement(subj []byte) bool {
+	return hasPrefix(subj, "$JS.ACK.") || hasPrefix(subj, "$JS.FC.")
+}
