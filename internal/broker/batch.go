@@ -123,7 +123,9 @@ func (b *Batch) Hold(ready <-chan struct{}) {
 // nil. The batch can be used again.
 func (b *Batch) Flush() (resume <-chan struct{}) {
 	b.finish()
-	b.write()
+	for _, s := range b.touched {
+		s.conn.Flush()
+	}
 	if len(b.holds) > 0 {
 		resume = b.holds[0]
 	}
@@ -150,12 +152,6 @@ func (b *Batch) finish() {
 		if len(b.finishers) == 0 {
 			b.finishers = due[:0]
 		}
-	}
-}
-
-func (b *Batch) write() {
-	for _, s := range b.touched {
-		s.conn.Flush()
 	}
 }
 

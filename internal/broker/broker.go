@@ -30,8 +30,6 @@ type Broker struct {
 	settings    atomic.Pointer[settings]
 	listeners   atomic.Pointer[[]func(Event)]
 	counters    counters
-	stopping    chan struct{}
-	stop        sync.Once
 
 	reloading sync.Mutex // one reload at a time; taken before mu
 	crossings map[crossingKey]*Subscription
@@ -53,7 +51,6 @@ func New(opts *config.Options, info wire.Info, log *slog.Logger) (*Broker, error
 	br := &Broker{
 		log:         log,
 		replyPrefix: "_R_." + info.ServerID[max(0, len(info.ServerID)-8):] + ".",
-		stopping:    make(chan struct{}),
 		info:        info,
 		accounts:    map[string]*Account{},
 		sessions:    map[uint64]*Session{},
@@ -70,10 +67,8 @@ func New(opts *config.Options, info wire.Info, log *slog.Logger) (*Broker, error
 	return br, nil
 }
 
-// Stop releases the publishers that are held back and stops the broker's timers.
-// The connections belong to the transport, which closes them.
+// Stop ends the broker's timers. Call it after the transport has closed the connections.
 func (br *Broker) Stop() {
-	br.stop.Do(func() { close(br.stopping) })
 	br.mu.Lock()
 	defer br.mu.Unlock()
 	for _, a := range br.accounts {

@@ -101,16 +101,8 @@ func (s *Session) count(published *Count) {
 // have fallen behind.
 func (s *Session) endBatch(b *Batch) {
 	b.finish()
-	if len(b.holds) > 0 {
-		b.write()
-		s.held.Store(true)
-		for _, ready := range b.holds {
-			select {
-			case <-ready:
-			case <-s.broker.stopping:
-			}
-		}
-		s.held.Store(false)
+	for _, ready := range b.holds {
+		s.conn.HoldUntil(ready)
 	}
 	for _, receiver := range b.touched {
 		s.conn.FlushAfterRead(receiver.conn)
@@ -213,7 +205,7 @@ func (s *Session) limit(sid []byte, n int) {
 	}
 	reached := true
 	if n > 0 {
-		s.locked(func() {
+		s.conn.Locked(func() {
 			if sub.limit, reached = n, sub.delivered >= n; reached {
 				sub.ended.Store(true)
 			}

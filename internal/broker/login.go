@@ -72,7 +72,7 @@ func (s *Session) connect(b *Batch, body []byte) {
 		return
 	}
 	s.verbose, s.echo, s.noResponders = hello.Verbose, hello.Echo, hello.NoResponders
-	s.locked(func() { s.takesHeaders = headers })
+	s.conn.Locked(func() { s.takesHeaders = headers })
 	s.confirm(b)
 }
 
@@ -80,14 +80,14 @@ func (s *Session) connect(b *Batch, body []byte) {
 func (s *Session) logIn(hello *wire.Hello) *login {
 	br := s.broker
 	set := br.settings.Load()
-	s.held.Store(true) // waiting for a turn to check a password is not the client's delay
+	s.loggingIn.Store(true) // waiting for a turn to check a password is not the client's delay
 	id, err := set.authenticator(s.conn.Kind()).Login(s.credentials(hello))
 	var in *login
 	first := s.login.Load() == nil
 	if err == nil {
 		in, err = s.admit(set, id)
 	}
-	s.held.Store(false)
+	s.loggingIn.Store(false)
 
 	switch {
 	case errors.Is(err, wire.TooManyInAccount):

@@ -26,13 +26,13 @@ type Session struct {
 	out          Count
 	takesHeaders bool
 
-	broker  *Broker
-	id      uint64
-	started time.Time
-	nonce   string
-	timer   *time.Timer // for the login, then for pings
-	failed  atomic.Bool
-	held    atomic.Bool // it is not being read, so it cannot be heard to answer a ping
+	broker    *Broker
+	id        uint64
+	started   time.Time
+	nonce     string
+	timer     *time.Timer // for the login, then for pings
+	failed    atomic.Bool
+	loggingIn atomic.Bool
 
 	// Only Receive writes these.
 	inMsgs, inBytes             atomic.Int64
@@ -141,7 +141,7 @@ var ErrClientClosed = errors.New("client closed")
 // pings any other.
 func (s *Session) tick() {
 	set := s.broker.settings.Load()
-	if s.login.Load() == nil && set.authenticator(s.conn.Kind()).Required() && !s.held.Load() {
+	if s.login.Load() == nil && set.authenticator(s.conn.Kind()).Required() && !s.loggingIn.Load() {
 		s.fail(wire.AuthenticationTimeout)
 		return
 	}
@@ -152,7 +152,7 @@ func (s *Session) tick() {
 	}
 	// A client that keeps sending is alive, even if its PONG waits behind what it sends.
 	now := clock()
-	if s.held.Load() || time.Duration(s.lastHeard.Load()) > s.pingSent {
+	if s.conn.Held() || time.Duration(s.lastHeard.Load()) > s.pingSent {
 		s.pingsOut = 0
 	}
 	if s.pingsOut++; s.pingsOut > set.Limits.PingMax {
@@ -259,18 +259,6 @@ func (s *Session) deliver(b *Batch, sub *Subscription, m *Message) bool {
 	if last {
 		s.unsubscribe(sub)
 	}
-	return true
-}
-
-// locked runs f under the connection's lock. Once the connection is closed there is
-// no lock to take, and nothing writes what it guarded.
-func (s *Session) locked(f func()) (open bool) {
-	buf := s.conn.Reserve(0)
-	if buf == nil {
-		return false
-	}
-	f()
-	s.conn.Commit(buf)
 	return true
 }
 

@@ -144,22 +144,15 @@ func (s *Session) snapshot(withSubs bool) ConnInfo {
 
 func (s *Session) traffic() Traffic {
 	t := Traffic{In: Count{s.inMsgs.Load(), s.inBytes.Load()}}
-	s.read(func() { t.Out = s.out })
+	s.conn.Locked(func() { t.Out = s.out })
 	return t
-}
-
-// read runs f, which reads what the connection's lock guards.
-func (s *Session) read(f func()) {
-	if !s.locked(f) {
-		f()
-	}
 }
 
 func (s *Subscription) snapshot() SubInfo {
 	info := SubInfo{Account: s.account.name, Subject: s.pattern, Queue: s.queue, SID: s.sid}
 	if s.kind == kindClient {
 		info.ConnID = s.session.id
-		s.session.read(func() { info.Delivered, info.Max = s.delivered, s.limit })
+		s.session.conn.Locked(func() { info.Delivered, info.Max = s.delivered, s.limit })
 	}
 	return info
 }

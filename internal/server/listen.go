@@ -3,6 +3,7 @@ package server
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"strconv"
 
 	"github.com/dotbus/dotbus/internal/config"
@@ -36,7 +37,7 @@ func (s *Server) closeListeners() {
 
 // advertise sets the address that clients are told.
 func (s *Server) advertise(opts *config.Options) {
-	host, port := opts.Listen.Host, s.addr.(*net.TCPAddr).Port
+	host, port := opts.Listen.Host, int(s.addr.Port())
 	if opts.ClientAdvertise != "" {
 		host = opts.ClientAdvertise
 		if h, p, err := net.SplitHostPort(host); err == nil {
@@ -47,17 +48,17 @@ func (s *Server) advertise(opts *config.Options) {
 	s.broker.UpdateInfo(func(info *wire.Info) { info.Host, info.Port = host, port })
 }
 
-// Addr returns the address of the client port, or nil if there is none.
-func (s *Server) Addr() net.Addr { return s.addr }
+// Addr returns the address of the client port, which is not valid if there is none.
+func (s *Server) Addr() netip.AddrPort { return s.addr }
 
 // URL returns where a client on this machine connects, or "" without a client port.
 func (s *Server) URL() string {
-	if s.addr == nil {
+	if !s.addr.IsValid() {
 		return ""
 	}
-	addr := *s.addr.(*net.TCPAddr)
-	if addr.IP.IsUnspecified() {
-		addr.IP = net.IPv4(127, 0, 0, 1)
+	addr := s.addr
+	if addr.Addr().IsUnspecified() {
+		addr = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port())
 	}
 	if s.Options().TLS != nil {
 		return "tls://" + addr.String()

@@ -46,7 +46,7 @@ func (s *Server) reload(opts *config.Options) error {
 	for _, apply := range steps {
 		apply()
 	}
-	if s.addr != nil && opts.ClientAdvertise != old.ClientAdvertise {
+	if s.addr.IsValid() && opts.ClientAdvertise != old.ClientAdvertise {
 		s.advertise(opts)
 	}
 	return nil

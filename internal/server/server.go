@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"runtime"
 	"slices"
 	"sync"
@@ -31,7 +32,7 @@ type Server struct {
 	opts     atomic.Pointer[config.Options]
 	hub      *transport.Hub
 	broker   *broker.Broker
-	addr     net.Addr // of the client port; nil without one
+	addr     netip.AddrPort // of the client port; not valid without one
 
 	lifecycle sync.Mutex // starting, reloading and stopping take turns
 	listeners []*transport.Listener
@@ -140,8 +141,8 @@ func (s *Server) shutdown(cause error) {
 		for _, p := range slices.Backward(s.parts) {
 			cause = errors.Join(cause, p.Close())
 		}
-		s.broker.Stop()
 		s.hub.Close(ErrStopped)
+		s.broker.Stop()
 		s.err = cause
 		s.log.Info("server stopped")
 		close(s.done)
