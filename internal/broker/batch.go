@@ -15,7 +15,6 @@ type Batch struct {
 
 	frames []*frame // scratch space for each level of nested publishing
 	depth  int
-	served map[recipient]struct{}
 
 	incoming Message // the one a client's connection is publishing
 	taken    int     // 0 once the Receiver that is running has declined
@@ -180,6 +179,7 @@ const maxDepth = 32
 type frame struct {
 	Message
 	subject, reply []byte
+	seen           map[recipient]struct{}
 	crossed        *crossing
 	before         *frame // the crossing before that one
 }

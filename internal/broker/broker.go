@@ -57,7 +57,7 @@ func New(opts *config.Options, info wire.Info, log *slog.Logger) (*Broker, error
 	}
 	br.listeners.Store(new([]func(Event)))
 	br.batches.New = func() any {
-		return &Batch{broker: br, epoch: newEpochs(), served: map[recipient]struct{}{}, finishing: map[Finisher]struct{}{}}
+		return &Batch{broker: br, epoch: newEpochs(), finishing: map[Finisher]struct{}{}}
 	}
 	apply, err := br.PrepareReload(opts)
 	if err != nil {

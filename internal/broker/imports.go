@@ -35,10 +35,7 @@ func (b *Batch) enter(c *crossing, m *Message) *frame {
 	}
 	f.crossed, f.before = c, m.via
 	f.via, f.final, f.Imported = f, !c.Service, true
-	if c.Transform != nil {
-		f.subject, _ = c.Transform.Append(f.subject[:0], m.Subject)
-		f.Subject = f.subject
-	}
+	f.rename(c.Transform, m)
 	return f
 }
 
@@ -58,14 +55,18 @@ func (b *Batch) cross(c *crossing, m *Message) int {
 // request sends f's message in account to, under a reply subject that leads back to
 // the asker and nowhere else. The service never learns the real one.
 func (b *Batch) request(to *Account, f *frame, from asker) int {
+	send := b.sendMapped
+	if f.final { // an answer goes to the very subject that was asked for
+		send = b.send
+	}
 	if len(f.Reply) == 0 || isAcknowledgement(f.Reply) {
-		return b.send(to, &f.Message)
+		return send(to, &f.Message)
 	}
 	from.reply = string(f.Reply)
 	id := to.replies.open(from)
 	f.reply = appendReplyID(append(f.reply[:0], b.broker.replyPrefix...), id)
 	f.Reply = f.reply
-	n := b.send(to, &f.Message)
+	n := send(to, &f.Message)
 	if n == 0 {
 		to.replies.close(id)
 	}

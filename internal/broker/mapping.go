@@ -7,7 +7,8 @@ import (
 	"github.com/dotbus/dotbus/internal/subject"
 )
 
-// mapping rewrites the subjects that clients publish to. It applies once: what it
+// mapping rewrites the subjects of what clients publish, and of the requests that other
+// accounts send to a service. It applies once: what it
 // gives is not mapped again, so two mappings may point at each other.
 type mapping struct {
 	source string
@@ -57,32 +58,49 @@ func (m *mapping) move() *subject.Transform {
 	return nil
 }
 
-// sendMapped sends a client's message to where a mapping moves and copies it.
-func (s *Session) sendMapped(b *Batch, via *mapping, m *Message) (receivers int) {
-	f := b.push(m) // a client's message is the outermost, so there is room
+// spread calls send with m under the subject that via gives it and then, unless send
+// returns false, under the subject of each copy.
+func (b *Batch) spread(via *mapping, m *Message, send func(m *Message, isCopy bool) bool) {
+	f := b.push(m)
+	if f == nil {
+		return
+	}
 	defer b.pop()
-	if len(via.copies) > 0 {
-		f.served = b.served
-		defer clear(b.served)
-	}
-	sendTo := func(t *subject.Transform) {
-		if f.Subject = m.Subject; t != nil {
-			f.subject, _ = t.Append(f.subject[:0], m.Subject)
-			f.Subject = f.subject
+	if len(via.copies) > 0 && m.served == nil {
+		if f.seen == nil {
+			f.seen = map[recipient]struct{}{}
 		}
-		// The user need not be allowed the new subject, but a deny of it holds.
-		r := b.routes.lookup(m.Origin.Account, m.Origin.Policy, f.Subject)
-		if r.verdict.Denied() {
-			s.refuse(b, r, "")
-			return
-		}
-		receivers += s.sendOn(b, r, &f.Message)
+		f.served = f.seen
+		defer clear(f.seen)
 	}
-	sendTo(via.move())
+	if !send(f.rename(via.move(), m), false) {
+		return
+	}
 	for i := range via.copies {
 		if d := &via.copies[i]; d.Weight == wholeWeight || rand.IntN(wholeWeight) < d.Weight {
-			sendTo(d.Transform)
+			send(f.rename(d.Transform, m), true)
 		}
 	}
+}
+
+// rename gives the frame's message the subject that t, which may be nil, makes of m's.
+func (f *frame) rename(t *subject.Transform, m *Message) *Message {
+	if f.Subject = m.Subject; t != nil {
+		f.subject, _ = t.Append(f.subject[:0], m.Subject)
+		f.Subject = f.subject
+	}
+	return &f.Message
+}
+
+// sendMapped is send with the mappings of a applied.
+func (b *Batch) sendMapped(a *Account, m *Message) (receivers int) {
+	r := b.routes.lookup(a, nil, m.Subject)
+	if r.mapping == nil {
+		return b.follow(r, m)
+	}
+	b.spread(r.mapping, m, func(m *Message, _ bool) bool {
+		receivers += b.send(a, m)
+		return true
+	})
 	return receivers
 }

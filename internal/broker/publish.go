@@ -16,54 +16,51 @@ func (s *Session) publish(b *Batch, who *login, m *Message) {
 		return
 	}
 	r := b.routes.lookup(who.Account, who.Policy, m.Subject)
-	var receivers int
+	receivers, taken := 0, true
 	switch {
 	case r.plain:
-		s.confirm(b)
 		receivers = b.follow(r, m)
-	case !r.verdict.Allowed && (r.verdict.Denied() || who.replies == nil || !who.replies.Use(m.Subject, b.Now())):
-		s.refuse(b, r, "")
-		return
-	case r.mapping != nil:
-		s.confirm(b)
-		receivers = s.sendMapped(b, r.mapping, m)
+	case r.mapping == nil || r.verdict.Denied():
+		receivers, taken = s.sendChecked(b, who, r, m, false)
 	default:
-		s.confirm(b)
-		receivers = s.sendOn(b, r, m)
+		// Permissions judge the subject that a message ends up on.
+		b.spread(r.mapping, m, func(m *Message, isCopy bool) bool {
+			n, ok := s.sendChecked(b, who, b.routes.lookup(who.Account, who.Policy, m.Subject), m, isCopy)
+			receivers += n
+			taken = ok || isCopy
+			return ok
+		})
 	}
+	if !taken {
+		return
+	}
+	s.confirm(b)
 	if receivers == 0 && len(m.Reply) > 0 && s.noResponders {
 		s.sayNoResponders(b, m)
 	}
 }
 
-// sendOn is Batch.follow for a subject that may be one that clients cannot use.
-func (s *Session) sendOn(b *Batch, r *route, m *Message) int {
-	if r.reserved {
-		s.refuse(b, r, "system events come from the server alone")
-		return 0
+// sendChecked follows r if the client may use its subject, and otherwise tells it why
+// not. A copy is the server's doing, so it need not be allowed, but a deny stops it.
+func (s *Session) sendChecked(b *Batch, who *login, r *route, m *Message, isCopy bool) (receivers int, ok bool) {
+	allowed := r.verdict.Allowed || !r.verdict.Denied() && (isCopy || who.replies != nil && who.replies.Use(m.Subject, b.Now()))
+	switch {
+	case !allowed:
+		s.broker.counters.denied.Add(1)
+		s.complain(b, wire.PublishDenied(m.Subject, ""), "rule", r.verdict)
+		return 0, false
+	case r.reserved:
+		s.broker.counters.denied.Add(1)
+		s.complain(b, wire.PublishDenied(m.Subject, "system events come from the server alone"))
+		return 0, false
 	}
-	receivers := b.follow(r, m)
-	if receivers == 0 && r.malformed {
+	malformed := r.malformed
+	if receivers = b.follow(r, m); receivers == 0 && malformed {
 		s.broker.counters.malformed.Add(1)
-		s.complain(b, wire.PublishDenied(m.Subject, whyMalformed(m.Subject)))
+		s.complain(b, wire.PublishDenied(m.Subject, subject.CheckLiteral(m.Subject).Error()))
+		return 0, false
 	}
-	return receivers
-}
-
-func whyMalformed(subj []byte) string {
-	if err := subject.CheckLiteral(subj); err != nil {
-		return err.Error()
-	}
-	return ""
-}
-
-func (s *Session) refuse(b *Batch, r *route, reason string) {
-	s.broker.counters.denied.Add(1)
-	if reason == "" {
-		s.complain(b, wire.PublishDenied(r.subject, ""), "rule", r.verdict)
-		return
-	}
-	s.complain(b, wire.PublishDenied(r.subject, reason))
+	return receivers, true
 }
 
 // complain tells the client of every refused message, and the log of one a second.
