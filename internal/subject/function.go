@@ -132,11 +132,24 @@ func (s *step) append(dst []byte, subject string, stars []string, tail string) [
 		return strconv.AppendUint(dst, uint64(s.hash(subject, stars)%uint32(max(s.n, 1))), 10)
 	case opRandom:
 		return strconv.AppendInt(dst, int64(rand.IntN(max(s.n, 1))), 10) //nolint:gosec // spreads load
-	case opSplit:
-		return appendSplit(dst, stars[s.stars[0]], s.text)
 	default:
-		return s.appendCut(dst, stars[s.stars[0]])
+		return s.appendPieces(dst, stars[s.stars[0]])
 	}
+}
+
+// appendPieces adds parts of a token. It keeps the token whole where the parts
+// would not be a subject: none at all, or a "*" cut loose from its neighbours.
+func (s *step) appendPieces(dst []byte, token string) []byte {
+	start := len(dst)
+	if s.op == opSplit {
+		dst = appendSplit(dst, token, s.text)
+	} else {
+		dst = s.appendCut(dst, token)
+	}
+	if !ValidLiteral(dst[start:]) {
+		return append(dst[:start], token...)
+	}
+	return dst
 }
 
 // hash is FNV-1a, as in other NATS servers, so that a key keeps its partition
@@ -156,8 +169,7 @@ func readOnlyBytes(s string) []byte {
 	return unsafe.Slice(unsafe.StringData(s), len(s)) //nolint:gosec // only read
 }
 
-// appendSplit drops empty pieces, and keeps a token that has no others whole,
-// so that the result never has an empty token.
+// appendSplit drops empty pieces.
 func appendSplit(dst []byte, token, separator string) []byte {
 	start := len(dst)
 	for rest, more := token, true; more; {
@@ -169,9 +181,6 @@ func appendSplit(dst []byte, token, separator string) []byte {
 			dst = append(dst, '.')
 		}
 		dst = append(dst, piece...)
-	}
-	if len(dst) == start {
-		return append(dst, token...)
 	}
 	return dst
 }
