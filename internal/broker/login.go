@@ -92,6 +92,9 @@ func (s *Session) logIn(hello *wire.Hello) *login {
 	switch {
 	case errors.Is(err, wire.TooManyInAccount):
 		s.fail(wire.TooManyInAccount)
+	case errors.Is(err, auth.ErrBusy): // clients give up after being told that their login is wrong
+		s.log(slog.LevelWarn, "login put off", "reason", err)
+		s.failQuietly(err)
 	case err != nil:
 		br.counters.authFailures.Add(1)
 		s.log(slog.LevelWarn, "login refused", "reason", err)
@@ -115,6 +118,9 @@ func (s *Session) admit(checked *settings, id *auth.Identity) (*login, error) {
 	br.mu.Lock()
 	defer br.mu.Unlock()
 	set := br.settings.Load()
+	if !set.secureEnough(s.conn) {
+		return nil, wire.TLSRequired
+	}
 	if set != checked {
 		var err error
 		if id, err = set.authenticator(s.conn.Kind()).Recheck(id); err != nil {
@@ -168,6 +174,7 @@ func (s *Session) info() wire.Info {
 	info.Headers, info.MaxPayload = !set.NoHeaderSupport, set.Limits.MaxPayload
 	info.JetStream, info.Domain = set.JetStream.Enabled, set.JetStream.Domain
 	info.AuthRequired = set.authenticator(s.conn.Kind()).Required()
+	set.describeTLS(s.conn, &info)
 	info.ClientID, info.Nonce = s.id, s.nonce
 	if addr := s.conn.RemoteAddr(); addr.IsValid() {
 		info.ClientIP = addr.Addr().Unmap().String()

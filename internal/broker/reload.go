@@ -26,7 +26,10 @@ func (set *settings) authenticator(kind transport.Kind) *auth.Authenticator {
 }
 
 func newAuthenticator(opts *config.Options, noAuthUser string, tls *config.TLS) (*auth.Authenticator, error) {
-	return auth.New(auth.Config{Users: opts.Users, Token: auth.Secret(opts.Token), NoAuthUser: noAuthUser, MapCertificates: tls != nil && tls.VerifyAndMap})
+	return auth.New(auth.Config{
+		Users: opts.Users, Token: opts.Token, NoAuthUser: noAuthUser,
+		MapCertificates: tls != nil && tls.VerifyAndMap, MappedElsewhere: mapsCertificates(opts),
+	})
 }
 
 // PrepareReload checks opts and changes nothing. The function it returns cannot fail:
@@ -169,7 +172,7 @@ func (s *Session) review(set *settings) bool {
 		return true
 	}
 	id, err := set.authenticator(s.conn.Kind()).Recheck(old.identity)
-	if err != nil || set.accountOf(id) != old.Account {
+	if err != nil || set.accountOf(id) != old.Account || !set.secureEnough(s.conn) {
 		s.mu.Unlock()
 		s.dropSubscriptions()
 		return false

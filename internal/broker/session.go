@@ -73,7 +73,7 @@ func (br *Broker) Accept(conn *transport.Conn) transport.Handler {
 	if !full {
 		wait := set.Limits.PingInterval
 		if logins.Required() {
-			wait = set.AuthTimeout
+			wait = set.loginTime(conn)
 		}
 		s.mu.Lock()
 		s.timer = time.AfterFunc(wait, s.tick)

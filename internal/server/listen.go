@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -10,15 +11,19 @@ import (
 	"github.com/dotbus/dotbus/internal/wire"
 )
 
-// listen opens the client port.
+// listen opens the client ports, the main one last: once that answers, all do.
 func (s *Server) listen(opts *config.Options) error {
+	if err := s.listenWebSocket(opts); err != nil {
+		return err
+	}
 	l, err := s.hub.Listen(opts.Listen.String())
 	if err != nil {
 		return fmt.Errorf("cannot listen for clients: %w", err)
 	}
-	s.listeners = append(s.listeners, l)
+	s.listeners, s.clientPort = append(s.listeners, l), l
 	s.addr = l.Addr()
 	s.advertise(opts)
+	l.SetTLS(portTLS(opts.TLS, opts.AllowNonTLS))
 	l.Serve(s.broker.Accept)
 
 	s.log.Info("listening for clients", "url", s.URL())
@@ -37,15 +42,25 @@ func (s *Server) closeListeners() {
 
 // advertise sets the address that clients are told.
 func (s *Server) advertise(opts *config.Options) {
-	host, port := opts.Listen.Host, int(s.addr.Port())
-	if opts.ClientAdvertise != "" {
-		host = opts.ClientAdvertise
-		if h, p, err := net.SplitHostPort(host); err == nil {
-			host = h
-			port, _ = strconv.Atoi(p) // loading the options has checked it
-		}
-	}
+	host, port := advertised(opts.ClientAdvertise, opts.Listen.Host, s.addr)
 	s.broker.UpdateInfo(func(info *wire.Info) { info.Host, info.Port = host, port })
+}
+
+// advertised splits an advertise setting, and fills in what it leaves out.
+func advertised(setting, boundHost string, bound netip.AddrPort) (host string, port int) {
+	if h, p, err := net.SplitHostPort(setting); err == nil {
+		port, _ = strconv.Atoi(p) // loading the options has checked it
+		return h, port
+	}
+	return cmp.Or(setting, boundHost), int(bound.Port())
+}
+
+// reachable returns where this machine reaches a port that it has bound.
+func reachable(bound netip.AddrPort) netip.AddrPort {
+	if bound.Addr().IsUnspecified() {
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), bound.Port())
+	}
+	return bound
 }
 
 // Addr returns the address of the client port, which is not valid if there is none.
@@ -56,10 +71,7 @@ func (s *Server) URL() string {
 	if !s.addr.IsValid() {
 		return ""
 	}
-	addr := s.addr
-	if addr.Addr().IsUnspecified() {
-		addr = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), addr.Port())
-	}
+	addr := reachable(s.addr)
 	if s.Options().TLS != nil {
 		return "tls://" + addr.String()
 	}

@@ -42,7 +42,8 @@ func (s *Server) reload(opts *config.Options) error {
 		steps = append(steps, apply)
 	}
 	old := s.opts.Swap(opts)
-	s.hub.SetOptions(transportOptions(opts))
+	s.hub.SetOptions(s.transportOptions(opts))
+	s.reloadPorts(opts)
 	for _, apply := range steps {
 		apply()
 	}

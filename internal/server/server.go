@@ -34,6 +34,8 @@ type Server struct {
 	broker   *broker.Broker
 	addr     netip.AddrPort // of the client port; not valid without one
 
+	clientPort, webPort *transport.Listener // nil if not opened
+
 	lifecycle sync.Mutex // starting, reloading and stopping take turns
 	listeners []*transport.Listener
 	parts     []part
@@ -64,7 +66,7 @@ func New(opts *config.Options, log *slog.Logger) (*Server, error) {
 	if s.broker, err = broker.New(opts, info, log); err != nil {
 		return nil, err
 	}
-	s.hub = transport.NewHub(transportOptions(opts))
+	s.hub = transport.NewHub(s.transportOptions(opts))
 	return s, nil
 }
 
@@ -80,9 +82,12 @@ func newID() (string, error) {
 // pendingBudget is how many connections' worth of max_pending all may hold together.
 const pendingBudget = 4
 
-func transportOptions(opts *config.Options) transport.Options {
+func (s *Server) transportOptions(opts *config.Options) transport.Options {
 	each := int64(opts.Limits.MaxPending)
-	return transport.Options{MaxPending: each, TotalPending: max(pendingBudget*each, 256<<20), WriteDeadline: opts.Limits.WriteDeadline}
+	return transport.Options{
+		MaxPending: each, TotalPending: max(pendingBudget*each, 256<<20),
+		WriteDeadline: opts.Limits.WriteDeadline, Logger: s.log,
+	}
 }
 
 // Start starts the parts, and then opens the client ports. If it fails, the server

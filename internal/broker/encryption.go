@@ -1,0 +1,53 @@
+package broker
+
+import (
+	"time"
+
+	"github.com/dotbus/dotbus/internal/config"
+	"github.com/dotbus/dotbus/internal/transport"
+	"github.com/dotbus/dotbus/internal/wire"
+)
+
+// encryption returns the TLS options of the port that a kind of connection comes
+// through, or nil, and whether a client may do without.
+func (set *settings) encryption(kind transport.Kind) (tls *config.TLS, optional bool) {
+	switch kind {
+	case transport.TCP:
+		return set.TLS, set.AllowNonTLS
+	case transport.WebSocket:
+		return set.WebSocket.TLS, false
+	default:
+		return nil, false
+	}
+}
+
+// describeTLS tells a client whether to start a handshake.
+func (set *settings) describeTLS(conn *transport.Conn, info *wire.Info) {
+	if tls, optional := set.encryption(conn.Kind()); tls != nil {
+		info.TLSRequired = !optional || conn.TLS() != nil && tls.HandshakeFirst
+		info.TLSAvailable, info.TLSVerify = !info.TLSRequired, tls.Verify
+	}
+}
+
+// loginTime is how long a new connection has to log in, its handshake included.
+func (set *settings) loginTime(conn *transport.Conn) time.Duration {
+	if tls, _ := set.encryption(conn.Kind()); tls != nil && conn.TLS() == nil {
+		return set.AuthTimeout + tls.Timeout
+	}
+	return set.AuthTimeout
+}
+
+// secureEnough reports whether conn has the encryption that a new connection would
+// need. The transport sees to that for new ones, so only a reload makes it false.
+func (set *settings) secureEnough(conn *transport.Conn) bool {
+	tls, optional := set.encryption(conn.Kind())
+	if state := conn.TLS(); tls != nil && state != nil {
+		return !tls.Verify || len(state.VerifiedChains) > 0
+	}
+	return tls == nil || optional
+}
+
+// mapsCertificates reports whether any port takes users' names from certificates.
+func mapsCertificates(opts *config.Options) bool {
+	return opts.TLS != nil && opts.TLS.VerifyAndMap || opts.WebSocket.TLS != nil && opts.WebSocket.TLS.VerifyAndMap
+}

@@ -1,0 +1,66 @@
+package server
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+
+	"github.com/dotbus/dotbus/internal/config"
+	"github.com/dotbus/dotbus/internal/transport"
+)
+
+// listenWebSocket opens the WebSocket port, if there is one.
+func (s *Server) listenWebSocket(opts *config.Options) error {
+	ws := &opts.WebSocket
+	if !ws.Enabled {
+		return nil
+	}
+	l, err := s.hub.Listen(ws.Listen.String())
+	if err != nil {
+		return fmt.Errorf("cannot listen for WebSocket clients: %w", err)
+	}
+	s.listeners, s.webPort = append(s.listeners, l), l
+	l.SetTLS(portTLS(ws.TLS, false))
+	l.ServeWebSocket(webSocketOptions(ws), s.broker.Accept)
+
+	s.log.Info("listening for WebSocket clients", "url", s.WebSocketURL())
+	if ws.Listen.LoopbackByDefault {
+		s.log.Info("only this machine can open a WebSocket; to open up, configure a login or set websocket.host")
+	}
+	return nil
+}
+
+func webSocketOptions(ws *config.WebSocket) transport.WebSocketOptions {
+	return transport.WebSocketOptions{
+		Compression:      ws.Compression,
+		HandshakeTimeout: ws.HandshakeTimeout,
+		Origins: transport.Origins{
+			Same:    ws.SameOrigin,
+			Allowed: ws.AllowedOrigins,
+			// Loopback keeps other machines out, but not their pages in a browser on this one.
+			Local: ws.Listen.LoopbackByDefault && len(ws.AllowedOrigins) == 0,
+		},
+	}
+}
+
+// WebSocketURL returns where a WebSocket client on this machine connects, or "".
+func (s *Server) WebSocketURL() string {
+	switch {
+	case s.webPort == nil:
+		return ""
+	case s.Options().WebSocket.TLS != nil:
+		return "wss://" + reachable(s.webPort.Addr()).String()
+	}
+	return "ws://" + reachable(s.webPort.Addr()).String()
+}
+
+// AdvertisedWebSocket returns the host and port that clients of other servers are told
+// for this one, or "" without a WebSocket port.
+func (s *Server) AdvertisedWebSocket() string {
+	if s.webPort == nil {
+		return ""
+	}
+	ws := &s.Options().WebSocket
+	host, port := advertised(ws.Advertise, ws.Listen.Host, s.webPort.Addr())
+	return net.JoinHostPort(host, strconv.Itoa(port))
+}
