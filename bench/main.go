@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"math"
 	"os"
 	"regexp"
 	"slices"
@@ -16,6 +17,7 @@ import (
 var (
 	server  = flag.String("server", "", "command that starts the server under test; '-c FILE' is appended")
 	peer    = flag.String("peer", "", "command that starts the peer")
+	alone   = flag.Bool("alone", false, "leave the peer out, for tuning; ratios are then not judged")
 	only    = flag.String("only", "", "regular expression that picks workloads by 'group/name'")
 	rounds  = flag.Int("rounds", 3, "runs per server and workload; the median is shown")
 	period  = flag.Duration("period", 2*time.Second, "length of a timed run")
@@ -50,7 +52,7 @@ func main() {
 		fmt.Println("the temporary folder is in memory, where a sync costs nothing: point TMPDIR at a disk")
 		os.Exit(2)
 	}
-	fmt.Printf("%-28s %-7s %11s %11s %7s %5s  %s\n", "workload", "unit", "server", "peer", "ratio", "goal", "server CPU ns/op (peer)")
+	fmt.Printf("%-28s %-7s %11s %11s %7s %6s  %s\n", "workload", "unit", "server", "peer", "ratio", "goal", "server CPU ns/op (peer)")
 	var ran int
 	var short []string
 	for _, w := range workloads {
@@ -62,7 +64,11 @@ func main() {
 			short = append(short, w.name+" "+verdict)
 		}
 	}
-	fmt.Printf("%d of %d at goal", ran-len(short), ran)
+	if *alone {
+		fmt.Printf("%d run without the peer", ran)
+	} else {
+		fmt.Printf("%d of %d at goal", ran-len(short), ran)
+	}
 	if len(short) > 0 {
 		fmt.Printf("; short: %s", strings.Join(short, ", "))
 	}
@@ -80,18 +86,13 @@ func inMemory(dir string) bool {
 
 // compare prints one row and returns how it falls short of its goal, if it does.
 func compare(w workload) (verdict string) {
-	conf := "jetstream { store_dir: STORE }\n"
-	if w.group == "core" {
-		conf = ""
-	}
-	peerConf := conf
-	if w.peerSyncs {
-		peerConf = "jetstream { store_dir: STORE, sync_interval: always }\n"
-	}
 	var ours, theirs []result
 	for range *rounds {
-		a, errA := measure(w, *server, conf)
-		b, errB := measure(w, *peer, peerConf)
+		a, errA := measure(w, *server, w.setup)
+		b, errB := result{value: math.NaN()}, error(nil)
+		if !*alone {
+			b, errB = measure(w, *peer, w.setup.forPeer())
+		}
 		if errA != nil || errB != nil {
 			fmt.Printf("%-28s failed: server: %v; peer: %v\n", w.group+"/"+w.name, errA, errB)
 			return "failed"
@@ -107,22 +108,26 @@ func compare(w workload) (verdict string) {
 	if a.cpuPerOp > 0 {
 		note = fmt.Sprintf("%.0f (%.0f)", a.cpuPerOp, b.cpuPerOp)
 	}
-	if w.peerSyncs {
+	if w.setup.peerSyncs {
 		note += "  peer syncs always"
 	}
-	fmt.Printf("%-28s %-7s %11.1f %11.1f %6.2fx %4.1fx  %s\n", w.group+"/"+w.name, w.unit, a.value, b.value, ratio, w.goal, note)
-	if ratio < w.goal {
-		return fmt.Sprintf("%.2fx", ratio)
+	shown := fmt.Sprintf("%.2fx", ratio)
+	if math.IsNaN(ratio) || math.IsInf(ratio, 0) {
+		shown = "-"
 	}
-	return ""
+	fmt.Printf("%-28s %-7s %11.1f %11.1f %7s %6s  %s\n", w.group+"/"+w.name, w.unit, a.value, b.value, shown, w.goal, note)
+	return w.goal.shortfall(a.value, ratio, w.unit)
 }
 
-func measure(w workload, command, conf string) (result, error) {
+func measure(w workload, command string, with setup) (result, error) {
 	words := strings.Fields(command)
 	if *cpus != "" {
 		words = append([]string{"taskset", "-c", *cpus}, words...)
 	}
-	s, err := newSite(words, w.nodes, conf)
+	if with.descriptors > 0 {
+		words = append([]string{"prlimit", fmt.Sprint("--nofile=", with.descriptors)}, words...)
+	}
+	s, err := newSite(words, with)
 	if s != nil {
 		defer s.close()
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
@@ -8,35 +9,43 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
 
-const clientPort, routePort = 14222, 16222
+const clientPort, routePort, webSocketPort = 14222, 16222, 18222
 
 // site is one server, or one cluster, under test.
 type site struct {
+	setup
 	command []string
 	dir     string
-	nodes   int
 	procs   []*exec.Cmd
-	conns   []*conn
+	trust   *tls.Config // accepts the site's certificate
+
+	mu    sync.Mutex
+	conns []*conn
 }
 
-// newSite starts the servers, each with the given lines of config; STORE in them stands for its data folder.
-func newSite(command []string, nodes int, lines string) (*site, error) {
+// newSite starts the servers.
+func newSite(command []string, with setup) (*site, error) {
 	dir, err := os.MkdirTemp("", "dotbus-bench-")
 	if err != nil {
 		return nil, err
 	}
-	s := &site{command: command, dir: dir, nodes: nodes}
+	s, nodes := &site{setup: with, command: command, dir: dir}, with.nodes
+	identity := filepath.Join(dir, "identity.pem")
+	if s.trust, err = writeIdentity(identity); err != nil {
+		return s, err
+	}
 	var routes []string
 	for i := range nodes {
 		routes = append(routes, fmt.Sprintf(`"nats://127.0.0.1:%d"`, routePort+i))
 	}
 	for i := range nodes {
 		conf := fmt.Sprintf("server_name: n%d\nlisten: %q\n", i, s.addr(i))
-		conf += strings.Replace(lines, "STORE", strconv.Quote(s.path(i, "store")), 1)
+		conf += strings.NewReplacer("STORE", strconv.Quote(s.path(i, "store")), "IDENTITY", strconv.Quote(identity)).Replace(s.config) + "\n"
 		if nodes > 1 {
 			conf += fmt.Sprintf("cluster {\n  name: bench\n  listen: \"127.0.0.1:%d\"\n  routes: [%s]\n}\n",
 				routePort+i, strings.Join(routes, ", "))
@@ -86,8 +95,14 @@ func (s *site) start() error {
 
 // dial opens a connection that is closed with the site.
 func (s *site) dial(node, bufSize int) (*conn, error) {
-	c, err := dial(s.addr(node), bufSize)
+	socket, err := s.open(s, node)
+	if err != nil {
+		return nil, err
+	}
+	c, err := logIn(socket, s.user, bufSize)
 	if err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
 		s.conns = append(s.conns, c)
 	}
 	return c, err
@@ -167,6 +182,13 @@ func (s *site) rate(work func() (int, error)) (result, error) {
 		return result{}, err
 	}
 	return result{value: float64(n) / time.Since(began).Seconds(), ops: n, cpuPerOp: float64(s.cpu()-cpu) / float64(n)}, nil
+}
+
+// elapsed times work in milliseconds.
+func elapsed(work func() error) (result, error) {
+	began := time.Now()
+	err := work()
+	return result{value: time.Since(began).Seconds() * 1e3}, err
 }
 
 func retry(limit time.Duration, try func() error) error {
