@@ -82,6 +82,7 @@ func (a *app) rootCommand() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
+	add(groupServer, "Server:", a.serveCommand())
 	add(groupMessages, "Messages:", a.pubCommand(), a.subCommand(), a.requestCommand(), a.replyCommand())
 	add(groupStreams, "Streams:", a.streamCommand(), a.consumerCommand())
 	root.AddCommand(a.versionCommand())

@@ -3,9 +3,11 @@ package cli
 import (
 	"fmt"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/dotbus/dotbus/internal/server"
+	"github.com/dotbus/dotbus/internal/wire"
 )
 
 func (a *app) versionCommand() *cobra.Command {
@@ -19,9 +21,5 @@ func (a *app) versionCommand() *cobra.Command {
 }
 
 func version() string {
-	own := "(devel)"
-	if build, ok := debug.ReadBuildInfo(); ok {
-		own = build.Main.Version
-	}
-	return fmt.Sprintf("dotbus %s (%s, %s/%s)", own, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return fmt.Sprintf("dotbus %s (speaks NATS %s; %s, %s/%s)", server.Version(), wire.NATSVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
