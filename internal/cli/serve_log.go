@@ -7,11 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/config"
 )
-
-// levelTrace is the level of protocol operations.
-const levelTrace = slog.LevelDebug - 4
 
 // logSink is where the log goes. Its file and settings can change while it is in use.
 type logSink struct {
@@ -41,7 +39,7 @@ func (s *logSink) adjust(groups []string, attr slog.Attr) slog.Attr {
 		return slog.Attr{}
 	case isTime && settings.UTC:
 		return slog.Time(slog.TimeKey, attr.Value.Time().UTC())
-	case attr.Key == slog.LevelKey && attr.Value.Equal(slog.AnyValue(levelTrace)):
+	case attr.Key == slog.LevelKey && attr.Value.Equal(slog.AnyValue(broker.LevelTrace)):
 		return slog.String(slog.LevelKey, "TRACE")
 	}
 	return attr
@@ -67,7 +65,7 @@ func (s *logSink) use(file *os.File, settings config.Log) {
 	s.settings.Store(&settings)
 	switch {
 	case settings.Trace:
-		s.level.Set(levelTrace)
+		s.level.Set(broker.LevelTrace)
 	case settings.Debug:
 		s.level.Set(slog.LevelDebug)
 	default:
