@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"crypto/x509"
+	"slices"
 	"time"
 
 	"github.com/dotbus/dotbus/internal/config"
@@ -42,9 +44,23 @@ func (set *settings) loginTime(conn *transport.Conn) time.Duration {
 func (set *settings) secureEnough(conn *transport.Conn) bool {
 	tls, optional := set.encryption(conn.Kind())
 	if state := conn.TLS(); tls != nil && state != nil {
-		return !tls.Verify || len(state.VerifiedChains) > 0
+		return !tls.Verify || stillTrusted(state.VerifiedChains, tls.Config.ClientCAs)
 	}
 	return tls == nil || optional
+}
+
+// stillTrusted reports whether a client's certificate leads to one of roots, or for nil
+// to the system's. Starting from its old root mostly spares checking any signature.
+func stillTrusted(chains [][]*x509.Certificate, roots *x509.CertPool) bool {
+	options := x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+	for _, chain := range chains {
+		for _, link := range slices.Backward(chain) {
+			if _, err := link.Verify(options); err == nil {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // mapsCertificates reports whether any port takes users' names from certificates.

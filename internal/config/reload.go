@@ -22,6 +22,7 @@ var fixed = []struct {
 	{"http.listen", func(o *Options) any { return fmt.Sprint(o.HTTP.Listen.when(o.HTTP.Enabled)) }},
 	{"http.tls (on or off)", func(o *Options) any { return o.HTTP.TLS != nil }},
 	{"websocket.listen", func(o *Options) any { return fmt.Sprint(o.WebSocket.Listen.when(o.WebSocket.Enabled)) }},
+	{"websocket.handshake_timeout", func(o *Options) any { return o.WebSocket.HandshakeTimeout }},
 	{"cluster.name", func(o *Options) any { return o.Cluster.Name }},
 	{"cluster.listen", func(o *Options) any { return fmt.Sprint(o.Cluster.Listen.when(o.Cluster.Enabled)) }},
 }

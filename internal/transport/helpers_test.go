@@ -3,12 +3,9 @@ package transport
 import (
 	"bytes"
 	"context"
-	"crypto/ed25519"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"io"
-	"math/big"
 	"net"
 	"net/http"
 	"testing"
@@ -16,6 +13,8 @@ import (
 
 	"github.com/coder/websocket"
 	"go.uber.org/goleak"
+
+	"github.com/dotbus/dotbus/internal/certtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -181,18 +180,8 @@ func eachCarrier(t *testing.T, o Options, test func(s site, via carrier)) {
 	}
 }
 
-var serverTLS, clientTLS = selfSigned()
-
-func selfSigned() (server, client *tls.Config) {
-	public, private, _ := ed25519.GenerateKey(nil)
-	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1),
-		NotAfter:     time.Now().Add(time.Hour),
-		IPAddresses:  []net.IP{net.IPv4(127, 0, 0, 1)},
-	}
-	der := must(x509.CreateCertificate(nil, template, template, public, private))
-	roots := x509.NewCertPool()
-	roots.AddCert(must(x509.ParseCertificate(der)))
-	return &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}},
-		&tls.Config{RootCAs: roots, ServerName: "127.0.0.1"}
-}
+var (
+	authority = certtest.NewAuthority()
+	serverTLS = authority.Config(authority.Issue("server"))
+	clientTLS = authority.Config()
+)
