@@ -40,6 +40,18 @@ func (p *Policy) NewReplies() *Replies {
 	return &Replies{limits: *p.responses}
 }
 
+// RenewReplies is [Policy.NewReplies] for a connection whose policy is replaced:
+// the requests in old, which may be nil, can still be answered, within p's limits.
+func (p *Policy) RenewReplies(old *Replies) *Replies {
+	if old == nil || p == nil || p.responses == nil {
+		return p.NewReplies()
+	}
+	old.mu.Lock()
+	defer old.mu.Unlock()
+	old.limits = *p.responses
+	return old
+}
+
 // Grant records that the connection was sent a request with this reply subject.
 func (r *Replies) Grant(reply []byte, now time.Time) {
 	if len(reply) == 0 {
@@ -64,7 +76,7 @@ func (r *Replies) Use(subj []byte, now time.Time) bool {
 			continue
 		}
 		late := r.expired(g.at, now)
-		if g.used++; late || g.used == r.limits.Max {
+		if g.used++; late || r.limits.Max > 0 && g.used >= r.limits.Max {
 			delete(grants, string(subj))
 		} else {
 			grants[string(subj)] = g

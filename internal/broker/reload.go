@@ -178,9 +178,7 @@ func (s *Session) review(set *settings) bool {
 		return false
 	}
 	in := s.newLogin(set, id)
-	if old.replies != nil && in.replies != nil {
-		in.replies = old.replies // requests it was sent can still be answered
-	}
+	in.replies = id.Policy.RenewReplies(old.replies)
 	s.mu.Unlock()
 	s.adopt(in)
 	s.timer.Reset(set.Limits.PingInterval)
