@@ -24,6 +24,9 @@ func (d *decoder) finish(override func(*Options)) (*Options, error) {
 	d.finishTLS()
 	d.finishListeners()
 	d.finishCluster()
+	if len(d.errors) == 0 {
+		d.checkLogins()
+	}
 	if len(d.errors) > 0 {
 		return nil, Error(inFileOrder(d.errors))
 	}
@@ -88,7 +91,7 @@ func (d *decoder) finishUsers() {
 		o.NoAuthUser = AnonymousUser
 	}
 
-	mapsCertificates := o.TLS != nil && o.TLS.VerifyAndMap || o.WebSocket.TLS != nil && o.WebSocket.TLS.VerifyAndMap
+	mapsCertificates := o.mapsCertificates()
 	if mapsCertificates && len(o.Users) == 0 {
 		d.errorf(d.places[cmp.Or(o.TLS, o.WebSocket.TLS)], "verify_and_map needs users to map certificates to")
 	}
@@ -119,6 +122,32 @@ func (d *decoder) finishUsers() {
 	if (o.HTTP.User == "") != (o.HTTP.Password == "") {
 		d.errorf(d.places[&o.HTTP], "the http login needs both a user and a password")
 	}
+}
+
+// checkLogins finds what only the authenticator can judge, such as a damaged bcrypt hash.
+func (d *decoder) checkLogins() {
+	o := d.o
+	check := func(at Position, what string, secret auth.Secret) {
+		if _, err := auth.NewVerifier(secret); err != nil {
+			d.errorf(at, "%s: %v", what, err)
+		}
+	}
+	for _, u := range o.Users {
+		check(d.places[named{"user", loginName(u)}], "password", u.Password)
+	}
+	check(d.places[&o.Token], "token", o.Token)
+	check(d.places[&o.HTTP], "password", o.HTTP.Password)
+	check(d.places[&o.Cluster], "password", o.Cluster.Password)
+	if len(d.errors) > 0 {
+		return
+	}
+	if _, err := auth.New(auth.Config{Users: o.Users, MapCertificates: o.mapsCertificates()}); err != nil {
+		d.errorf(Position{}, "%v", err)
+	}
+}
+
+func (o *Options) mapsCertificates() bool {
+	return o.TLS != nil && o.TLS.VerifyAndMap || o.WebSocket.TLS != nil && o.WebSocket.TLS.VerifyAndMap
 }
 
 func (d *decoder) finishTLS() {
@@ -161,6 +190,13 @@ func (d *decoder) finishTLS() {
 // finishListeners gives each listener without an address its host.
 func (d *decoder) finishListeners() {
 	o := d.o
+	for _, advertise := range []*string{&o.ClientAdvertise, &o.WebSocket.Advertise, &o.Cluster.Advertise} {
+		if host, portText, err := net.SplitHostPort(*advertise); err == nil || strings.Contains(*advertise, "/") {
+			if port, ok := parsePort(portText); !ok || port == 0 || host == "" {
+				d.errorf(d.places[advertise], "an address to advertise must be a host or host:port")
+			}
+		}
+	}
 	// Monitoring never opens wider than a client host that was given.
 	o.HTTP.Listen.bind(o.HTTP.User != "" || o.HTTP.TLS.verifiesPeers(), cmp.Or(o.Listen.Host, allInterfaces))
 	o.Listen.bind(o.HasLogins() && o.NoAuthUser == "" || o.TLS.verifiesPeers() && !o.AllowNonTLS, allInterfaces)

@@ -38,7 +38,7 @@ func (d *decoder) topLevel() keys {
 		{"listen", d.listen(&o.Listen)},
 		{"host net", d.host(&o.Listen)},
 		{"port", d.placed(&o.Listen, d.port(&o.Listen.Port))},
-		{"client_advertise", d.name(&o.ClientAdvertise)},
+		{"client_advertise", d.placed(&o.ClientAdvertise, d.name(&o.ClientAdvertise))},
 		{"tls", d.tls(&o.TLS)},
 		{"allow_non_tls", d.flag(&o.AllowNonTLS)},
 		{"no_header_support", d.flag(&o.NoHeaderSupport)},
@@ -188,7 +188,7 @@ func (d *decoder) cluster(v *value) {
 		{"listen", d.optionalListen(&c.Listen, &c.Enabled)},
 		{"host net", d.host(&c.Listen)},
 		{"port", d.optionalPort(&c.Listen, &c.Enabled)},
-		{"advertise cluster_advertise", d.name(&c.Advertise)},
+		{"advertise cluster_advertise", d.placed(&c.Advertise, d.name(&c.Advertise))},
 		{"no_advertise", d.flag(&c.NoAdvertise)},
 		{"routes", each(func(v *value) {
 			if route, err := ParseRoute(v.text); err != nil {
@@ -229,7 +229,7 @@ func (d *decoder) webSocket(v *value) {
 		{"listen", d.optionalListen(&ws.Listen, &ws.Enabled)},
 		{"host net", d.host(&ws.Listen)},
 		{"port", d.optionalPort(&ws.Listen, &ws.Enabled)},
-		{"advertise", d.name(&ws.Advertise)},
+		{"advertise", d.placed(&ws.Advertise, d.name(&ws.Advertise))},
 		{"tls", d.tls(&ws.TLS)},
 		{"no_tls", d.flag(&noTLS)},
 		{"compression compress", d.flag(&ws.Compression)},

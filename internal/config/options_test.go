@@ -135,6 +135,8 @@ func TestRefusals(t *testing.T) {
 	for text, want := range map[string]string{
 		"leafnodes { port: 7422 }":                  `"leafnodes" is not supported`,
 		"syslog: true":                              `"syslog" is not supported`,
+		"client_advertise: 'nats://a'":              "host or host:port",
+		"authorization { token: $2a$11$cut }":       "config:1:24: token: ",
 		"port: 70000":                               "a port from 1 to 65535",
 		"host: 'a:1'":                               "without a port",
 		"max_payload: 128MB":                        "may not exceed max_pending",

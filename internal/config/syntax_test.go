@@ -79,9 +79,10 @@ func TestSpellingsOfOneFile(t *testing.T) {
 }
 
 func TestStrings(t *testing.T) {
+	hash := "$2a$11$" + strings.Repeat("a", 53)
 	for text, want := range map[string]string{
 		`plain`: "plain", `1234`: "1234", `true`: "true", `a#b//c`: "a#b//c", `'a\t"b'`: `a\t"b`,
-		`"a\t\"\\\x41\/"`: "a\t\"\\A/", `"$HOME"`: "$HOME", `$2a$11$abc`: "$2a$11$abc", "(\nx, y\n)": "\nx, y\n",
+		`"a\t\"\\\x41\/"`: "a\t\"\\A/", `"$HOME"`: "$HOME", hash: hash, "(\nx, y\n)": "\nx, y\n",
 	} {
 		equal(t, text, mustParse(t, "authorization {\ntoken: "+text+"\n}").Token.Reveal(), want)
 	}
