@@ -90,6 +90,13 @@ func (br *Broker) Accounts() []*Account {
 	return slices.SortedFunc(maps.Values(br.settings.Load().accounts), func(a, b *Account) int { return cmp.Compare(a.name, b.name) })
 }
 
+// Info returns the part of what the server says of itself that is the same for every client.
+func (br *Broker) Info() wire.Info {
+	br.mu.Lock()
+	defer br.mu.Unlock()
+	return br.info
+}
+
 // UpdateInfo changes what the server says of itself, and tells connected clients.
 // The change must replace slices and not write to them.
 func (br *Broker) UpdateInfo(change func(*wire.Info)) {

@@ -22,7 +22,9 @@ type drainer interface{ LameDuck() }
 // starters lists the parts in the order in which they start. They stop in reverse.
 // A starter returns nil for a part that the options leave out.
 func (s *Server) starters() []func() (part, error) {
-	return []func() (part, error){}
+	return []func() (part, error){
+		s.startMonitor,
+	}
 }
 
 func (s *Server) startParts() error {

@@ -36,6 +36,8 @@ type Server struct {
 
 	clientPort, webPort *transport.Listener // nil if not opened
 
+	monitoring
+
 	lifecycle sync.Mutex // starting, reloading and stopping take turns
 	listeners []*transport.Listener
 	parts     []part
