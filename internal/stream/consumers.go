@@ -1,0 +1,310 @@
+package stream
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/stream/index"
+	"github.com/dotbus/dotbus/internal/subject"
+)
+
+// consumers is a stream's consumers and the ways to find them.
+type consumers struct {
+	byID   map[ConsumerID]*Consumer
+	byName map[string]*Consumer
+	recent *Consumer // the last one that a command named
+
+	logged, local clock
+
+	views      map[string]*view
+	unfiltered *view
+	filtered   subject.Index[*view]
+	matched    []*view
+	stamp      uint64
+
+	touched []*Consumer // those whose timer or readiness this entry may have changed
+}
+
+// NumConsumers returns the number of consumers, local ones included.
+func (s *State) NumConsumers() int { return len(s.byID) }
+
+// Consumer returns the consumer of that name, or nil.
+func (s *State) Consumer(name string) *Consumer { return s.byName[name] }
+
+// ConsumerByID returns the consumer of that number, or nil.
+func (s *State) ConsumerByID(id ConsumerID) *Consumer {
+	if s.recent == nil || s.recent.id != id {
+		s.recent = s.byID[id]
+	}
+	return s.recent
+}
+
+// ConsumerNames returns the consumers' names in order.
+func (s *State) ConsumerNames() []string { return slices.Sorted(maps.Keys(s.byName)) }
+
+// WantsLocal reports whether the PutConsumer for config goes to ApplyLocal. It
+// does for a consumer that neither outlives its leader nor bears on retention.
+func (s *State) WantsLocal(config *jsapi.ConsumerConfig) bool {
+	if c := s.byName[config.Name]; c != nil {
+		return c.id.Local()
+	}
+	return s.config != nil && s.config.Retention == jsapi.LimitsRetention &&
+		config.Durable == "" && (config.MemoryStorage || config.AckPolicy == jsapi.AckNone)
+}
+
+// DropLocal forgets the local consumers, as a node must when it stops leading.
+func (s *State) DropLocal() {
+	s.fx = &Effects{}
+	s.dropLocal()
+	s.fx = nil
+}
+
+func (s *State) dropLocal() {
+	for _, id := range slices.Sorted(maps.Keys(s.byID)) {
+		if id.Local() {
+			s.deleteConsumer(s.byID[id])
+		}
+	}
+}
+
+// runOnConsumer decodes and carries out a command that concerns one consumer.
+func (s *State) runOnConsumer(d *decoder, out *Outcome) {
+	if out.Op == OpPutConsumer {
+		action, quota := jsapi.ConsumerAction(d.AtMost(uint64(jsapi.UpdateOnly))), int(min(d.Number(), math.MaxInt32))
+		if config := readConsumerConfig(&d.Reader); d.ok() {
+			out.Consumer, out.Err = s.putConsumer(config, action, quota, d.local)
+		}
+		return
+	}
+	out.Consumer = ConsumerID(d.Number())
+	switch out.Op {
+	case OpAck:
+		if seq := d.Number(); s.target(d, out) {
+			s.recent.ack(seq)
+		}
+	case OpDeliver:
+		bounded := func() int { return int(min(d.Number(), math.MaxInt32)) }
+		demand := Demand{MaxMsgs: bounded(), MaxBytes: bounded(), Overhead: bounded(), Soft: d.Number() != 0, NotAfter: int64(d.Number())}
+		if s.target(d, out) {
+			out.Count, out.Stop = s.recent.deliver(demand)
+		}
+	case OpNak:
+		if seq, delay := d.Number(), time.Duration(d.AtMost(math.MaxInt64)); s.target(d, out) {
+			s.recent.nak(seq, delay)
+		}
+	case OpProgress:
+		if seq := d.Number(); s.target(d, out) {
+			s.recent.progress(seq)
+		}
+	case OpTerm:
+		if seq, reason := d.Number(), d.Bytes(); s.target(d, out) {
+			s.recent.term(seq, reason)
+		}
+	case OpUndeliver:
+		if seq := d.Number(); s.target(d, out) {
+			s.recent.undeliver(seq)
+		}
+	case OpDeleteConsumer:
+		if s.target(d, out) {
+			s.deleteConsumer(s.recent)
+		}
+	case OpPauseConsumer:
+		if until := int64(d.AtMost(math.MaxInt64)); s.target(d, out) {
+			s.recent.pause(until)
+		}
+	case OpResetConsumer:
+		if seq := d.Number(); s.target(d, out) {
+			out.Seq, out.Err = s.recent.reset(seq)
+		}
+	default:
+		d.Require(false)
+	}
+}
+
+// target makes s.recent the consumer that a command names, ready to be changed.
+func (s *State) target(d *decoder, out *Outcome) bool {
+	c := s.ConsumerByID(out.Consumer)
+	if c == nil || c.id.Local() != d.local || !d.ok() {
+		out.Err = jsapi.ErrConsumerNotFound
+		return false
+	}
+	c.catchUp()
+	c.changed()
+	return true
+}
+
+func (s *State) putConsumer(config *jsapi.ConsumerConfig, action jsapi.ConsumerAction, quota int, local bool) (ConsumerID, *jsapi.Error) {
+	if s.config == nil {
+		return 0, jsapi.ErrStreamNotFound
+	}
+	// Other replicas know of no local consumer, so an entry of the log is decided as if there were none.
+	c, count := s.byName[config.Name], s.logged.count
+	if local {
+		count += s.local.count
+	}
+	switch {
+	case local && (c != nil && !c.id.Local() || s.config.Retention != jsapi.LimitsRetention):
+		return 0, jsapi.ErrConsumerNameInUse
+	case c != nil && c.id.Local() == local:
+		return c.id, s.updateConsumer(c, config, action)
+	case action == jsapi.UpdateOnly:
+		return 0, jsapi.ErrConsumerDoesNotExist
+	case quota > 0 && count >= quota, s.config.MaxConsumers > 0 && count >= s.config.MaxConsumers:
+		return 0, jsapi.ErrMaxConsumers
+	}
+	if err := s.checkExclusive(config); err != nil {
+		return 0, err
+	}
+	if c != nil {
+		s.deleteConsumer(c)
+	}
+	clock := s.clockOf(local)
+	clock.made++
+	c = &Consumer{id: ConsumerID(clock.made<<1 | flag(local)), config: config, created: clock.now}
+	s.addConsumer(c)
+	c.start()
+	c.paused = c.pauseEnd() > clock.now
+	c.unsaved.config = true
+	c.changed()
+	c.report(ConsumerCreated, nil)
+	return c.id, nil
+}
+
+func (s *State) addConsumer(c *Consumer) {
+	if s.byID == nil {
+		s.byID, s.byName, s.views = map[ConsumerID]*Consumer{}, map[string]*Consumer{}, map[string]*view{}
+	}
+	s.byID[c.id], s.byName[c.Name()] = c, c
+	c.stream, c.sample = s, uint64(c.config.SamplePercent())
+	c.clock().count++
+	s.join(c)
+}
+
+// start places a new consumer where its deliver policy says.
+func (c *Consumer) start() {
+	s, selection := c.stream, c.view.selection
+	switch c.config.DeliverPolicy {
+	case jsapi.DeliverLast:
+		c.next = s.msgs.Last(selection)
+	case jsapi.DeliverNew:
+		c.next = s.lastSeq + 1
+	case jsapi.DeliverByStartSeq:
+		c.next = min(c.config.OptStartSeq, maxSeq)
+	case jsapi.DeliverByStartTime:
+		if t := c.config.OptStartTime; t != nil {
+			c.next = s.SeqAt(unixNano(*t))
+		}
+	case jsapi.DeliverLastPerSubject:
+		if s.msgs.Len() == uint64(s.msgs.NumSubjects()) { // every message is the last of its subject
+			c.next = s.msgs.Next(selection, 1)
+		} else if c.lasts, _ = s.msgs.Lasts(selection, s.lastSeq, math.MaxInt); len(c.lasts) > 0 {
+			c.next, c.upTo = c.lasts[0], s.lastSeq
+		}
+	}
+	c.next = max(c.next, s.FirstSeq(), 1)
+	c.floor.stream = c.next - 1
+}
+
+// checkExclusive refuses a consumer of a work queue that could get another's messages.
+func (s *State) checkExclusive(config *jsapi.ConsumerConfig) *jsapi.Error {
+	if s.config.Retention != jsapi.WorkQueueRetention || config.Direct || config.Sourcing {
+		return nil
+	}
+	filters := config.Filters()
+	isRival := func(c *Consumer) bool { return c.Name() != config.Name && !c.config.Direct && !c.config.Sourcing }
+	views := maps.Values(s.views)
+	if len(filters) == 1 && !subject.HasWildcard(filters[0]) {
+		views = slices.Values(s.viewsOf([]byte(filters[0])))
+	}
+	for v := range views {
+		switch {
+		case !slices.ContainsFunc(v.members, isRival):
+		case len(filters) == 0:
+			return jsapi.ErrWorkQueueUnfiltered
+		case v.selection == nil || overlap(filters, v.filters):
+			return jsapi.ErrWorkQueueOverlap
+		}
+	}
+	return nil
+}
+
+func overlap(these, those []string) bool {
+	return slices.ContainsFunc(these, func(a string) bool {
+		return slices.ContainsFunc(those, func(b string) bool { return subject.Overlaps(a, b) })
+	})
+}
+
+func (s *State) updateConsumer(c *Consumer, config *jsapi.ConsumerConfig, action jsapi.ConsumerAction) *jsapi.Error {
+	old := c.config
+	config.PauseUntil = old.PauseUntil // only PauseConsumer changes it
+	if config.Equal(old) {
+		return nil
+	}
+	if action == jsapi.CreateOnly {
+		return jsapi.ErrConsumerExists
+	}
+	if err := config.CheckUpdate(old); err != nil {
+		return err
+	}
+	if err := s.checkExclusive(config); err != nil {
+		return err
+	}
+	c.catchUp()
+	c.config, c.sample, c.unsaved.config = config, uint64(config.SamplePercent()), true
+	if !slices.Equal(config.Filters(), old.Filters()) {
+		s.refilter(c)
+	}
+	c.rebuildTimers()
+	c.changed()
+	c.report(ConsumerUpdated, nil)
+	return nil
+}
+
+// refilter moves c to the view of its new filters. It keeps its place, and lets
+// go of what the filters now shut out, so that it never delivers outside them.
+func (s *State) refilter(c *Consumer) {
+	before, from := index.Select(c.view.filters), c.neededFrom()
+	s.leave(c)
+	s.join(c)
+	c.dropUnmatched()
+	s.releaseFrom(before, from)
+}
+
+// dropUnmatched leaves c referring only to messages in its view, whose removal it will hear of.
+func (c *Consumer) dropUnmatched() {
+	msgs := &c.stream.msgs
+	unmatched := func(seq uint64) bool {
+		m, ok := msgs.Get(seq)
+		return !ok || !c.Matches(msgs.Name(m.Subject()))
+	}
+	c.loseIf(unmatched)
+	c.lasts = slices.DeleteFunc(c.lasts, unmatched)
+}
+
+// neededFrom returns a sequence below which c needs nothing.
+func (c *Consumer) neededFrom() uint64 {
+	from := c.next
+	for _, f := range []*flight{c.unacked.first(), c.dead.first()} {
+		if f != nil {
+			from = min(from, f.seq)
+		}
+	}
+	return from
+}
+
+func (s *State) deleteConsumer(c *Consumer) {
+	c.report(ConsumerDeleted, nil)
+	delete(s.byID, c.id)
+	delete(s.byName, c.Name())
+	c.clock().count--
+	c.clock().set(c, 0)
+	s.leave(c)
+	s.recent, c.watched = nil, false
+	if !c.id.Local() {
+		s.forgetParts(c)
+		s.releaseFrom(index.Select(c.view.filters), c.neededFrom())
+	}
+}

@@ -1,0 +1,118 @@
+package stream
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"github.com/dotbus/dotbus/internal/stream/flat"
+)
+
+// stage is where a delivered message stands. Its values are part of the checkpoint format.
+type stage uint8
+
+const (
+	settled stage = iota // the slot is free
+	fresh                // delivered once, at a time that rises with the sequence
+	sent                 // its wait began at some other time
+	delayed              // refused by the client, and due at a set time
+	due                  // to be delivered again
+	spent                // out of deliveries
+)
+
+// A flight is a message that was delivered and is not settled.
+type flight struct {
+	seq         uint64
+	consumerSeq uint64 // of its first delivery
+	at          int64  // when its wait began or, if delayed, ends
+	deliveries  uint32
+	stage       stage
+}
+
+// flights is a set of flights in order of sequence. They mostly come in that
+// order and go in it too, so the set is a queue with gaps, closed now and then.
+// A pointer into it is valid until the next insert or remove.
+type flights struct {
+	items []flight
+	head  int // no slot before it is in use
+	fresh int // no slot before it is fresh
+	len   int
+}
+
+func (q *flights) search(seq uint64) (int, bool) {
+	i, found := slices.BinarySearchFunc(q.items[q.head:], seq, func(f flight, seq uint64) int { return cmp.Compare(f.seq, seq) })
+	return q.head + i, found
+}
+
+func (q *flights) find(seq uint64) *flight {
+	if q.len == 0 || seq < q.items[q.head].seq {
+		return nil
+	}
+	i := q.head + int(min(seq-q.items[q.head].seq, uint64(len(q.items)-1-q.head)))
+	if q.items[i].seq != seq {
+		var found bool
+		if i, found = q.search(seq); !found {
+			return nil
+		}
+	}
+	if q.items[i].stage == settled {
+		return nil
+	}
+	return &q.items[i]
+}
+
+// first returns the flight with the lowest sequence, or nil.
+func (q *flights) first() *flight {
+	if q.len == 0 {
+		return nil
+	}
+	return &q.items[q.head]
+}
+
+// firstFresh returns the fresh flight that has waited longest, or nil.
+func (q *flights) firstFresh() *flight {
+	for q.fresh = max(q.fresh, q.head); q.fresh < len(q.items); q.fresh++ {
+		if q.items[q.fresh].stage == fresh {
+			return &q.items[q.fresh]
+		}
+	}
+	return nil
+}
+
+func (q *flights) insert(f flight) {
+	q.len++
+	if n := len(q.items); n == 0 || q.items[n-1].seq < f.seq {
+		q.items = append(q.items, f)
+		return
+	}
+	i, found := q.search(f.seq)
+	if !found {
+		q.items = slices.Insert(q.items, i, f)
+	}
+	q.items[i], q.fresh = f, min(q.fresh, i)
+}
+
+func (q *flights) remove(f *flight) {
+	f.stage = settled
+	q.len--
+	if q.len == 0 || len(q.items) > 2*q.len+64 {
+		q.items, q.head, q.fresh = slices.DeleteFunc(q.items, func(f flight) bool { return f.stage == settled }), 0, 0
+		if cap(q.items) > 1<<14 {
+			q.items = flat.Shrink(q.items)
+		}
+		return
+	}
+	for q.items[q.head].stage == settled {
+		q.head++
+	}
+}
+
+func (q *flights) all() iter.Seq[*flight] {
+	return func(yield func(*flight) bool) {
+		for i := q.head; i < len(q.items); i++ {
+			if q.items[i].stage != settled && !yield(&q.items[i]) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package stream
+
+import (
+	"math"
+	"slices"
+
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/stream/index"
+	"github.com/dotbus/dotbus/internal/subject"
+)
+
+// remove takes a message out of the stream, and its subject if it was the last.
+func (s *State) remove(m index.Ref) {
+	id := m.Subject()
+	_, _, count := s.msgs.Span(id)
+	s.unlist(m, count == 1)
+	s.msgs.Release(id)
+}
+
+func (s *State) unlist(m index.Ref, withSubject bool) {
+	seq, id := m.Seq(), m.Subject()
+	s.fx.Removed = append(s.fx.Removed, Removal{Seq: seq, Size: m.Size()})
+	s.msgs.Remove(m)
+	s.retract(seq, id, withSubject)
+}
+
+// evict removes the n oldest messages of a subject that is about to get a new one.
+func (s *State) evict(id index.SubjectID, n uint64) {
+	for range n {
+		first, _, _ := s.msgs.Span(id)
+		m, _ := s.msgs.Get(first)
+		s.unlist(m, false)
+	}
+}
+
+// empty removes every message. The next will be at first or above.
+func (s *State) empty(first uint64) {
+	s.msgs.Clear()
+	s.fx.Emptied, s.purgedBelow = first, first
+	s.retractAll()
+}
+
+// trim removes the oldest messages until the stream is within max_msgs and max_bytes.
+func (s *State) trim() {
+	for s.checkLimits(s.msgs.Len(), s.Bytes()) != nil {
+		m, _ := s.msgs.First()
+		s.remove(m)
+	}
+}
+
+// trimSubjects brings every subject within a new max_msgs_per_subject.
+func (s *State) trimSubjects() {
+	limit := s.config.MaxMsgsPerSubject
+	if limit <= 0 {
+		return
+	}
+	var excess []uint64
+	for id := range s.msgs.Subjects(nil) {
+		for seq, _, count := s.msgs.Span(id); count > uint64(limit); count-- {
+			m, _ := s.msgs.Get(seq)
+			excess, seq = append(excess, seq), s.msgs.After(m)
+		}
+	}
+	slices.Sort(excess)
+	for _, seq := range excess {
+		m, _ := s.msgs.Get(seq)
+		s.remove(m)
+	}
+}
+
+// visit calls f, in order, for the selected messages at or after from, until it
+// returns false. f may remove the message that it is given.
+func (s *State) visit(selection *index.Selection, from uint64, f func(index.Ref) bool) {
+	var seqs []uint64
+	for left := s.msgs.Count(selection, from); left > 0; left -= uint64(len(seqs)) {
+		seqs = s.msgs.Collect(seqs[:0], selection, from, left, 4096)
+		for _, seq := range seqs {
+			if m, _ := s.msgs.Get(seq); !f(m) {
+				return
+			}
+			from = seq + 1
+		}
+	}
+}
+
+func (s *State) purge(r jsapi.PurgeRequest) (purged uint64, err *jsapi.Error) {
+	switch {
+	case s.config.Sealed:
+		return 0, jsapi.ErrSealed
+	case s.config.DenyPurge:
+		return 0, jsapi.ErrPurge.Withf("stream purge not permitted")
+	case r.Seq > 0 && r.Keep > 0, r.Seq > maxSeq, r.Filter != "" && !subject.ValidPattern(r.Filter):
+		return 0, jsapi.ErrBadRequest
+	}
+	selection := s.msgs.Search(r.Filter)
+	if selection == nil && r.Keep == 0 && (r.Seq == 0 || r.Seq > s.lastSeq) {
+		purged, s.lastSeq = s.msgs.Len(), max(s.lastSeq+1, r.Seq)-1
+		s.empty(s.lastSeq + 1)
+		return purged, nil
+	}
+	total, end := s.msgs.Count(selection, 1), uint64(math.MaxUint64)
+	if r.Seq > 0 {
+		end = r.Seq
+	}
+	s.visit(selection, 1, func(m index.Ref) bool {
+		if m.Seq() >= end || total-purged <= r.Keep {
+			return false
+		}
+		s.remove(m)
+		purged++
+		return true
+	})
+	if selection == nil && purged > 0 {
+		s.purgedBelow = s.FirstSeq()
+	}
+	return purged, nil
+}
+
+func (s *State) deleteMsg(seq uint64, erase bool) *jsapi.Error {
+	m, ok := s.msgs.Get(seq)
+	switch {
+	case s.config.Sealed:
+		return jsapi.ErrSealed
+	case s.config.DenyDelete:
+		return jsapi.ErrMsgDelete.Withf("message delete not permitted")
+	case seq > s.lastSeq:
+		return jsapi.ErrMsgDelete.Withf("stream store EOF")
+	case seq < s.FirstSeq():
+		return jsapi.ErrMsgDelete.Withf("no message found")
+	case !ok:
+		return jsapi.ErrSeqNotFound.Withf("sequence %d not found", seq)
+	}
+	s.remove(m)
+	s.fx.Removed[len(s.fx.Removed)-1].Erase = erase
+	return nil
+}

@@ -1,0 +1,53 @@
+package stream
+
+import "github.com/dotbus/dotbus/internal/jsapi"
+
+// reset starts c again at seq, or after its ack floor, as if it had delivered nothing.
+func (c *Consumer) reset(seq uint64) (uint64, *jsapi.Error) {
+	s := c.stream
+	if seq == 0 {
+		seq = max(c.floor.stream+1, s.purgedBelow)
+	} else if err := c.checkReset(seq); err != nil {
+		return 0, err
+	}
+	from := c.neededFrom()
+	if c.upTo >= seq { // what was delivered of the last messages is still all that is wanted of them
+		var again []uint64
+		for f := range c.unacked.all() {
+			if f.seq <= c.upTo {
+				again = append(again, f.seq)
+			}
+		}
+		c.lasts, c.unsaved.config = append(again, c.lasts...), true
+	}
+	c.next, c.delivered, c.floor = seq, 0, position{stream: seq - 1}
+	c.unacked, c.dead = flights{}, flights{}
+	c.rebuildTimers()
+	c.forgetCaches()
+	c.report(ConsumerReset, nil)
+	if from < seq {
+		s.releaseFrom(c.view.selection, from)
+	}
+	return seq, nil
+}
+
+// checkReset keeps a consumer from reaching messages that its deliver policy shuts out.
+func (c *Consumer) checkReset(seq uint64) *jsapi.Error {
+	switch policy, start := c.config.DeliverPolicy, c.config.OptStartTime; {
+	case seq > maxSeq:
+		return jsapi.ErrReset.Withf("sequence is too high")
+	case policy == jsapi.DeliverAll:
+	case policy == jsapi.DeliverByStartSeq:
+		if seq < c.config.OptStartSeq {
+			return jsapi.ErrReset.Withf("below start seq")
+		}
+	case policy == jsapi.DeliverByStartTime && start != nil:
+		m, ok := c.stream.msgs.Get(c.stream.msgs.Next(c.view.selection, seq))
+		if ok && m.Time() < unixNano(*start) {
+			return jsapi.ErrReset.Withf("below start time")
+		}
+	default:
+		return jsapi.ErrReset.Withf("not allowed")
+	}
+	return nil
+}
