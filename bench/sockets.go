@@ -107,7 +107,8 @@ const (
 func (w *webSocket) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	out := append(w.out[:0], finalBinary)
+	out := w.out[:0]
+	out = append(out, finalBinary)
 	switch {
 	case len(p) < twoByteSize:
 		out = append(out, masked|byte(len(p)))
