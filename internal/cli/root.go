@@ -92,6 +92,8 @@ func (a *app) rootCommand() *cobra.Command {
 // usageError is a mistake in the command line, as opposed to a failure to carry it out.
 type usageError struct{ error }
 
+func (e usageError) Unwrap() error { return e.error }
+
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 // argsFromUse checks the number of arguments against the command's usage line,

@@ -65,15 +65,15 @@ func (*size) Type() string     { return "size" }
 type span time.Duration
 
 func (s *span) Set(text string) error {
-	factor := time.Duration(1)
+	factor := int64(1)
 	if days, found := strings.CutSuffix(text, "d"); found && strings.Trim(days, "0123456789.") == "" {
 		text, factor = days+"h", 24
 	}
 	d, err := time.ParseDuration(text)
-	if err != nil || d <= 0 || d > math.MaxInt64/factor {
+	if err != nil || d <= 0 || int64(d) > math.MaxInt64/factor {
 		return errors.New("want a duration such as 30s, 1h30m or 7d")
 	}
-	*s = span(d * factor)
+	*s = span(int64(d) * factor)
 	return nil
 }
 
