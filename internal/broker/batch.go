@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/dotbus/dotbus/internal/transport"
 )
 
 // Batch carries a run of messages, such as those of one socket read, and puts off to
@@ -20,9 +22,10 @@ type Batch struct {
 	taken    int     // 0 once the Receiver that is running has declined
 	now      time.Time
 
-	epoch     uint64     // names this run of messages; no two runs share one
-	touched   []*Session // those with something to write
-	backedUp  *Session   // a receiver of the current message that has fallen behind
+	epoch     uint64            // names this run of messages; no two runs share one
+	touched   []*transport.Conn // those with something to write
+	linked    []*transport.Conn // those among them that lead to other nodes
+	backedUp  *transport.Conn   // a receiver of the current message that has fallen behind
 	finishers []Finisher
 	finishing map[Finisher]struct{} // the same, once there are too many to scan
 	holds     []<-chan struct{}
@@ -36,6 +39,8 @@ type Result struct {
 	// that can pause should then Flush, and wait until the channel is closed, which
 	// happens when that client catches up or goes.
 	Resume <-chan struct{}
+	// Behind is that client's connection.
+	Behind *transport.Conn
 }
 
 // Finisher has work to do at the end of a batch. Make it a pointer: it is compared.
@@ -67,7 +72,7 @@ func (b *Batch) publish(a *Account, m *Message, origin *Origin, c course) Result
 	b.backedUp = nil
 	res := Result{Receivers: b.send(a, &f.Message)}
 	if b.backedUp != nil {
-		res.Resume = b.backedUp.conn.Drained()
+		res.Behind, res.Resume = b.backedUp, b.backedUp.Drained()
 	}
 	b.backedUp = outer
 	b.pop()
@@ -122,8 +127,8 @@ func (b *Batch) Hold(ready <-chan struct{}) {
 // nil. The batch can be used again.
 func (b *Batch) Flush() (resume <-chan struct{}) {
 	b.finish()
-	for _, s := range b.touched {
-		s.conn.Flush()
+	for _, conn := range b.touched {
+		conn.Flush()
 	}
 	if len(b.holds) > 0 {
 		resume = b.holds[0]
@@ -135,6 +140,21 @@ func (b *Batch) Flush() (resume <-chan struct{}) {
 // Close flushes the batch and gives it back. It must not be used again.
 func (b *Batch) Close() {
 	b.Flush()
+	b.broker.batches.Put(b)
+}
+
+// CloseRead is Close for a batch that was read from a connection, whose handler is
+// calling. That connection is held back for receivers that have fallen behind.
+func (b *Batch) CloseRead(from *transport.Conn) {
+	b.finish()
+	for _, ready := range b.holds {
+		from.HoldUntil(ready)
+	}
+	for _, conn := range b.touched {
+		from.FlushAfterRead(conn)
+	}
+	b.incoming = Message{}
+	b.reset()
 	b.broker.batches.Put(b)
 }
 
@@ -157,6 +177,8 @@ func (b *Batch) finish() {
 func (b *Batch) reset() {
 	clear(b.touched)
 	clear(b.holds)
+	clear(b.linked)
+	b.linked = b.linked[:0]
 	b.touched, b.holds, b.backedUp = b.touched[:0], b.holds[:0], nil
 	b.now = time.Time{}
 	if b.epoch++; b.epoch%epochBlock == 0 {

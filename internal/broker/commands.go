@@ -73,7 +73,7 @@ func (s *Session) Receive(in []byte) (consumed, need int) {
 		}
 	}
 	s.count(&published)
-	s.endBatch(b)
+	b.CloseRead(s.conn)
 	if s.failed.Load() {
 		return len(in), 0
 	}
@@ -95,21 +95,6 @@ func (s *Session) count(published *Count) {
 		s.inBytes.Add(published.Bytes)
 		*published = Count{}
 	}
-}
-
-// endBatch has the receivers written to, and holds the client back for those that
-// have fallen behind.
-func (s *Session) endBatch(b *Batch) {
-	b.finish()
-	for _, ready := range b.holds {
-		s.conn.HoldUntil(ready)
-	}
-	for _, receiver := range b.touched {
-		s.conn.FlushAfterRead(receiver.conn)
-	}
-	b.incoming = Message{}
-	b.reset()
-	s.broker.batches.Put(b)
 }
 
 func (s *Session) command(b *Batch, cmd *wire.Command) {

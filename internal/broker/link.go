@@ -3,6 +3,8 @@ package broker
 import (
 	"slices"
 	"sync"
+
+	"github.com/dotbus/dotbus/internal/transport"
 )
 
 // Link is the way to another node. Make it a pointer: it is compared.
@@ -11,6 +13,17 @@ type Link interface {
 	// plain ones, and one member of each of the queue groups. It is called as
 	// Receiver.Deliver is, and borrows queues too.
 	Forward(b *Batch, a *Account, m *Message, queues []string)
+}
+
+// Forwarded, called by a Link, says that it has queued the message on conn, which the
+// batch then flushes and waits for as it does for a client.
+func (b *Batch) Forwarded(conn *transport.Conn) {
+	if !slices.Contains(b.linked, conn) {
+		b.linked, b.touched = append(b.linked, conn), append(b.touched, conn)
+	}
+	if conn.BackedUp() {
+		b.backedUp = conn
+	}
 }
 
 // SubscribeRemote records that subscribers to pattern are behind link. The queue may

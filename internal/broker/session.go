@@ -212,7 +212,7 @@ func (s *Session) sendNow(line string) {
 func (s *Session) touch(b *Batch) {
 	if s.touchedIn != b.epoch {
 		s.touchedIn = b.epoch
-		b.touched = append(b.touched, s)
+		b.touched = append(b.touched, s.conn)
 	}
 }
 
@@ -254,7 +254,7 @@ func (s *Session) deliver(b *Batch, sub *Subscription, m *Message) bool {
 	s.conn.Commit(wire.AppendMsg(buf, shown, sub.sid, m.Reply, header, m.Payload))
 
 	if s.conn.BackedUp() {
-		b.backedUp = s
+		b.backedUp = s.conn
 	}
 	if last {
 		s.unsubscribe(sub)

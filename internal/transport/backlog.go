@@ -58,15 +58,15 @@ func (c *Conn) gauge() {
 // queued. It takes no lock.
 func (c *Conn) BackedUp() bool { return c.out.backlog.Load() != keepingUp }
 
-// worthWaitingFor reports whether the peer is far behind but still reading.
-func (c *Conn) worthWaitingFor() bool {
+// WorthWaitingFor reports whether the peer is far behind but still reading.
+func (c *Conn) WorthWaitingFor() bool {
 	return c.out.backlog.Load() == farBehind && !c.out.stopped.Load() && !c.out.closing.Load()
 }
 
 // WaitDrain holds the caller back while the peer is far behind and still
 // reading, for well under a second. It is for senders that cannot stop for long.
 func (c *Conn) WaitDrain() {
-	if c.worthWaitingFor() {
+	if c.WorthWaitingFor() {
 		waitDrain([]*Conn{c})
 	}
 }
@@ -75,7 +75,7 @@ func waitDrain(conns []*Conn) {
 	ctx, cancel := context.WithTimeout(context.Background(), maxHold)
 	defer cancel()
 	for _, c := range conns {
-		c.out.await(ctx.Done(), func() bool { return !c.worthWaitingFor() })
+		c.out.await(ctx.Done(), func() bool { return !c.WorthWaitingFor() })
 	}
 }
 

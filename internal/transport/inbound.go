@@ -61,7 +61,7 @@ func (c *Conn) FlushAfterRead(target *Conn) {
 		return
 	}
 	c.in.flushes.add(target)
-	if target.worthWaitingFor() && !slices.Contains(c.in.heldBy, target) {
+	if target.WorthWaitingFor() && !slices.Contains(c.in.heldBy, target) {
 		c.in.heldBy = append(c.in.heldBy, target)
 	}
 }
