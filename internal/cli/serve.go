@@ -105,6 +105,7 @@ func serve(f *serveFlags, options *config.Options) (err error) {
 	if p.server, err = server.New(options, p.log); err != nil {
 		return err
 	}
+	p.server.FollowReloads(p.sink.prepare)
 	if err := p.server.Start(); err != nil {
 		return err
 	}
@@ -131,7 +132,7 @@ func (p *process) obey(r request) {
 	var err error
 	switch r.order {
 	case orderReload:
-		err = p.reload()
+		err = p.server.Reload()
 	case orderReopen:
 		if err = p.sink.open(p.server.Options().Log); err == nil {
 			p.log.Info("reopened the log")
@@ -151,23 +152,6 @@ func (p *process) obey(r request) {
 		err = fmt.Errorf("unknown order %q", r.order)
 	}
 	r.answer(err)
-}
-
-// reload changes the server's options and the log's together, or neither.
-func (p *process) reload() error {
-	var file *os.File
-	err := p.server.ReloadWith(func(current *config.Options) (next *config.Options, err error) {
-		if next, err = current.Reload(); err == nil {
-			file, err = openLog(next.Log)
-		}
-		return next, err
-	})
-	if err != nil {
-		closeLog(file)
-		return err
-	}
-	p.sink.use(file, p.server.Options().Log)
-	return nil
 }
 
 // serveProfiler serves pprof until the process ends. Profiles show memory, so it binds loopback only.

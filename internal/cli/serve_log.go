@@ -60,6 +60,12 @@ func (s *logSink) open(settings config.Log) error {
 	return err
 }
 
+// prepare opens the log of a reloaded configuration, and returns what switches to it.
+func (s *logSink) prepare(options *config.Options) (apply func(), err error) {
+	file, err := openLog(options.Log)
+	return func() { s.use(file, options.Log) }, err
+}
+
 // use takes on the settings and the file that was opened for them.
 func (s *logSink) use(file *os.File, settings config.Log) {
 	s.settings.Store(&settings)

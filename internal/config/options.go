@@ -205,7 +205,7 @@ type Import struct {
 type JetStream struct {
 	Enabled      bool
 	StoreDir     string
-	MaxMemory    int64 // bytes in memory streams; Unlimited leaves it to the machine
+	MaxMemory    int64 // bytes in memory streams; Unlimited leaves it to the size of the machine
 	MaxStore     int64 // bytes in file streams; Unlimited leaves it to the disk
 	Domain       string
 	SyncInterval time.Duration // for persist_mode async streams only; 0 is always

@@ -1,11 +1,7 @@
 package config
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"os"
 	"strings"
@@ -13,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dotbus/dotbus/internal/auth"
+	"github.com/dotbus/dotbus/internal/certtest"
 )
 
 const everything = `
@@ -181,19 +178,11 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestTLS(t *testing.T) {
-	public, private, _ := ed25519.GenerateKey(rand.Reader)
-	cert, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, public, private)
-	if err != nil {
-		t.Fatal(err)
-	}
-	key, _ := x509.MarshalPKCS8PrivateKey(private)
-	file := writeFiles(t, "both.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}))+
-		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
-
-	o := mustParse(t, "F: '"+file+`'
-		tls { cert_file: $F, key_file: $F, ca_file: $F, verify: true, min_version: "1.3", handshake_first: auto }
+	files := certtest.NewAuthority().Files(t)
+	o := mustParse(t, `
+		tls { verify: true, min_version: "1.3", handshake_first: auto, `+files+` }
 		https_port: 8443
-		cluster { port: 6222, tls { cert_file: $F, key_file: $F, ca_file: $F } }`)
+		cluster { port: 6222, tls { `+files+` } }`)
 	equal(t, "client", o.TLS.Config.ClientAuth, tls.RequireAndVerifyClientCert)
 	equal(t, "cluster", o.Cluster.TLS.Config.ClientAuth, tls.RequireAndVerifyClientCert)
 	equal(t, "https", o.HTTP.TLS.Config.ClientAuth, tls.NoClientCert)

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"reflect"
 	"strings"
 )
@@ -18,7 +19,10 @@ var fixed = []struct {
 	{"no_header_support", func(o *Options) any { return o.NoHeaderSupport }},
 	{"pid_file", func(o *Options) any { return o.PIDFile }},
 	{"system_account", func(o *Options) any { return o.SystemAccount }},
-	{"jetstream", func(o *Options) any { return o.JetStream }},
+	{"jetstream (on or off)", func(o *Options) any { return o.JetStream.Enabled }},
+	{"jetstream.store_dir", func(o *Options) any { return filepath.Clean(o.JetStream.StoreDir) }},
+	{"jetstream.domain", func(o *Options) any { return o.JetStream.Domain }},
+	{"jetstream.sync_interval", func(o *Options) any { return o.JetStream.SyncInterval }},
 	{"http.listen", func(o *Options) any { return fmt.Sprint(o.HTTP.Listen.when(o.HTTP.Enabled)) }},
 	{"http.tls (on or off)", func(o *Options) any { return o.HTTP.TLS != nil }},
 	{"websocket.listen", func(o *Options) any { return fmt.Sprint(o.WebSocket.Listen.when(o.WebSocket.Enabled)) }},

@@ -1,18 +1,13 @@
 package monitor_test
 
 import (
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/dotbus/dotbus/internal/certtest"
 	"github.com/dotbus/dotbus/internal/servertest"
 )
 
@@ -96,27 +91,19 @@ func TestLoopbackPortRefusesOtherHostNames(t *testing.T) {
 }
 
 func TestLoginTLSAndBasePath(t *testing.T) {
-	borrowed := httptest.NewTLSServer(nil) // for its certificate
-	defer borrowed.Close()
-	key, err := x509.MarshalPKCS8PrivateKey(borrowed.TLS.Certificates[0].PrivateKey)
-	must(t, err)
-	file := filepath.Join(t.TempDir(), "both.pem")
-	must(t, os.WriteFile(file, append(
-		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: borrowed.Certificate().Raw}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...), 0o600))
-	roots := x509.NewCertPool()
-	roots.AddCert(borrowed.Certificate())
+	ca := certtest.NewAuthority()
+	files := ca.Files(t)
 	with := func(password string) func(*http.Request, *http.Transport) {
 		return func(r *http.Request, transport *http.Transport) {
-			transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
+			transport.TLSClientConfig = ca.Config()
 			if password != "" {
 				r.SetBasicAuth("ops", password)
 			}
 		}
 	}
 
-	conf := `http { listen: "127.0.0.1:-1", base_path: /bus, user: ops, password: %s, tls { cert_file: '%s', key_file: '%[2]s', timeout: 20 } }`
-	s := servertest.Start(t, fmt.Sprintf(conf, "hunter2", file))
+	conf := `http { listen: "127.0.0.1:-1", base_path: /bus, user: ops, password: %s, tls { timeout: 20, %s } }`
+	s := servertest.Start(t, fmt.Sprintf(conf, "hunter2", files))
 	url := s.MonitorURL()
 	fetch(t, url+"/varz", 200, with("hunter2")).has("http_base_path", "/bus", "http_port", "0")
 	fetch(t, strings.TrimSuffix(url, "/bus")+"/varz", 404, with("hunter2"))
@@ -124,7 +111,7 @@ func TestLoginTLSAndBasePath(t *testing.T) {
 	fetch(t, url+"/metrics", 401, with(""))
 	fetch(t, url+"/healthz?account=X", 200, with("")).has("status", "ok")
 
-	must(t, s.Reconfigure(fmt.Sprintf(conf, "changed", file)))
+	must(t, s.Reconfigure(fmt.Sprintf(conf, "changed", files)))
 	fetch(t, url+"/varz", 401, with("hunter2"))
 	fetch(t, url+"/varz", 200, with("changed"))
 }

@@ -232,7 +232,7 @@ var actions = map[string]report{
 }
 
 var unsupported = map[string]string{
-	"PROFILEZ":  "dotbus does not serve profiles",
+	"PROFILEZ":  "start the server with --profile",
 	"EXPVARZ":   "see /metrics",
 	"IPQUEUESZ": "it describes queues that only nats-server has",
 	"RAFTZ":     "stream info shows each stream's replicas",

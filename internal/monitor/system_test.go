@@ -7,10 +7,12 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/servertest"
 )
 
@@ -216,6 +218,11 @@ func TestReloadByRequest(t *testing.T) {
 	reload := func(conf string) document {
 		must(t, os.WriteFile(s.Options().File, []byte(conf), 0o600))
 		return ask(t, sys, "SERVER."+s.ID()+".RELOAD", "")
+	}
+	var debug atomic.Bool // as the command line follows the log's settings
+	s.FollowReloads(func(o *config.Options) (func(), error) { return func() { debug.Store(o.Log.Debug) }, nil })
+	if reload(teams + "debug: true"); !debug.Load() {
+		t.Error("the program around the server did not see the reload")
 	}
 	reload(strings.Replace(teams, "n1", "n2", 1)).has("error.description", "a change to server_name needs a restart")
 	reload(strings.Replace(teams, "accounts {", "accounts { C { users: [{user: c, password: hunter2}] }", 1)).has("error", "<nil>")

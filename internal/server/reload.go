@@ -26,12 +26,28 @@ func (s *Server) ReloadWith(next func(current *config.Options) (*config.Options,
 	return nil
 }
 
+// FollowReloads lets the program around the server take part in every reload, whoever
+// asks for it. Prepare runs once all parts have accepted the
+// options, so what it returns is always called.
+func (s *Server) FollowReloads(prepare func(*config.Options) (apply func(), err error)) {
+	s.lifecycle.Lock()
+	defer s.lifecycle.Unlock()
+	s.follower = reloaderFunc(prepare)
+}
+
+type reloaderFunc func(*config.Options) (apply func(), err error)
+
+func (f reloaderFunc) PrepareReload(opts *config.Options) (func(), error) { return f(opts) }
+
 func (s *Server) reload(opts *config.Options) error {
 	reloaders := []reloader{s.broker}
 	for _, p := range s.parts {
 		if r, ok := p.(reloader); ok {
 			reloaders = append(reloaders, r)
 		}
+	}
+	if s.follower != nil {
+		reloaders = append(reloaders, s.follower)
 	}
 	var steps []func()
 	for _, r := range reloaders {

@@ -41,6 +41,7 @@ type Server struct {
 	lifecycle sync.Mutex // starting, reloading and stopping take turns
 	listeners []*transport.Listener
 	parts     []part
+	follower  reloader
 
 	lameDuck atomic.Bool
 	draining sync.WaitGroup
