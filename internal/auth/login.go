@@ -151,6 +151,11 @@ func (a *Authenticator) Required() bool { return !a.isOpen() && a.guest == nil }
 // NeedsNonce reports whether clients must be sent a nonce to sign.
 func (a *Authenticator) NeedsNonce() bool { return len(a.byNKey) > 0 }
 
+// MayBlock reports whether Login can take long, because a secret is a bcrypt hash.
+func (a *Authenticator) MayBlock() bool {
+	return a.decoy.hash != "" || a.token != nil && a.token.hash != ""
+}
+
 // NewNonce returns a challenge for one connection.
 func NewNonce() string { return rand.Text() }
 

@@ -25,6 +25,16 @@ var (
 // bcryptTurns keeps a flood of logins to half of the processors.
 var bcryptTurns = make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))
 
+// endBcryptTurn rests for as long as the turn took, if half of the processors
+// is less than one.
+func endBcryptTurn(began time.Time) {
+	if runtime.GOMAXPROCS(0) > 1 {
+		<-bcryptTurns
+		return
+	}
+	time.AfterFunc(time.Since(began), func() { <-bcryptTurns })
+}
+
 const maxBcryptWait = 5 * time.Second
 
 // digest stands for a secret. Comparing digests takes the same time whatever
@@ -71,7 +81,7 @@ func (v *Verifier) Verify(attempt Secret) error {
 	}
 	select {
 	case bcryptTurns <- struct{}{}:
-		defer func() { <-bcryptTurns }()
+		defer endBcryptTurn(time.Now())
 	case <-time.After(maxBcryptWait):
 		return ErrBusy
 	}

@@ -81,7 +81,11 @@ func (s *Session) logIn(hello *wire.Hello) *login {
 	br := s.broker
 	set := br.settings.Load()
 	s.loggingIn.Store(true) // waiting for a turn to check a password is not the client's delay
-	id, err := set.authenticator(s.conn.Kind()).Login(s.credentials(hello))
+	logins := set.authenticator(s.conn.Kind())
+	if logins.MayBlock() {
+		s.conn.WillBlock()
+	}
+	id, err := logins.Login(s.credentials(hello))
 	var in *login
 	first := s.login.Load() == nil
 	if err == nil {

@@ -79,14 +79,6 @@ func waitDrain(conns []*Conn) {
 	}
 }
 
-// WaitReady waits until the connection is not backed up. It is for senders
-// that can stop for as long as it takes, and reports false if the connection
-// closed or ctx ended first.
-func (c *Conn) WaitReady(ctx context.Context) bool {
-	ready := c.out.await(ctx.Done(), func() bool { return !c.BackedUp() || c.out.closing.Load() })
-	return ready && !c.out.closing.Load()
-}
-
 // Drained returns nil if the connection is not backed up, and otherwise a
 // channel that is closed when it has caught up or is closing.
 func (c *Conn) Drained() <-chan struct{} {

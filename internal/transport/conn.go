@@ -25,7 +25,8 @@ type Handler interface {
 	// need and is not called again before so much is there. It must close the
 	// connection rather than let the unconsumed bytes grow without bound.
 	//
-	// Receive may block. Other connections then wait a few milliseconds at most.
+	// Receive may block. Other connections then wait a few milliseconds, or
+	// not at all if it calls [Conn.WillBlock] first.
 	Receive(in []byte) (consumed, need int)
 
 	// Closed is the last call. The reason is io.EOF if the peer hung up.
@@ -55,9 +56,11 @@ const (
 // last words on their way to the peer.
 const linger = 250 * time.Millisecond
 
-// socket is the write side of what carries a connection. One goroutine at a
-// time uses it: the holder of the outbound queue's flushing flag.
+// socket is what carries a connection. One goroutine at a time writes to it
+// or closes it: the holder of the outbound queue's flushing flag.
 type socket interface {
+	// willBlock is called by the reader, and frees whatever waits behind it.
+	willBlock()
 	// tryWrite writes what it can without blocking, perhaps nothing.
 	tryWrite(p []byte) (int, error)
 	// write waits, by way of Conn.writePatiently, until it has written something.

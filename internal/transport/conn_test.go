@@ -152,8 +152,11 @@ func TestBlockedHandlersHoldUpNobody(t *testing.T) {
 	s := newSite(t, Options{})
 	entered, release := make(chan bool, 64), make(chan bool)
 	var blocked []net.Conn
-	for range 8 {
+	for i := range 8 {
 		c, _ := s.connect(viaTCP, func(p *peer, in []byte) (int, int) {
+			if i%2 == 0 {
+				p.WillBlock()
+			}
 			entered <- true
 			<-release
 			return echo(p, in)
@@ -209,9 +212,7 @@ func TestWriteDeadline(t *testing.T) {
 	eachCarrier(t, Options{WriteDeadline: 200 * time.Millisecond}, func(s site, via carrier) {
 		_, p := s.connect(via, echo)
 		p.Send(data)
-		if p.Flush(); p.WaitReady(s.Context()) {
-			s.Error("a peer that reads nothing is said to be ready")
-		}
+		p.Flush()
 		if err := within(s.T, p.closed); !errors.Is(err, ErrSlowConsumer) {
 			s.Errorf("closed for %v", err)
 		}
@@ -232,13 +233,14 @@ func TestBudgetCutsOffTheWorstBacklog(t *testing.T) {
 	if err := within(t, worst.closed); !errors.Is(err, ErrSlowConsumer) {
 		t.Errorf("closed for %v", err)
 	}
-	if !lesser.BackedUp() {
-		t.Error("an unread backlog does not count as backed up")
+	drained := lesser.Drained()
+	if !lesser.BackedUp() || drained == nil {
+		t.Fatal("an unread backlog does not count as backed up")
 	}
 	for range 6 {
 		expect(t, c, string(piece))
 	}
-	if !lesser.WaitReady(t.Context()) || lesser.BackedUp() {
+	if within(t, drained); lesser.BackedUp() {
 		t.Error("still backed up after reading everything")
 	}
 }

@@ -73,6 +73,14 @@ func (c *Conn) HoldUntil(ready <-chan struct{}) { c.in.heldUntil = append(c.in.h
 // Held reports whether reading has been stopped, so that the peer cannot be heard.
 func (c *Conn) Held() bool { return c.in.held.Load() }
 
+// WillBlock is called by c's handler, in Receive, before work that takes long.
+// It spares other connections the time it would take to notice that.
+func (c *Conn) WillBlock() {
+	if c.in.flushes != nil {
+		c.socket.willBlock()
+	}
+}
+
 // greet runs accept and sends what it queued.
 func (c *Conn) greet(accept Accept) {
 	c.in.handler = accept(c)

@@ -90,7 +90,8 @@ func (e *eventLoops) stop() {
 // up the rest. So a timer watches turn, and if it finds the same handler
 // running twice in a row, it leaves that goroutine to that connection and
 // starts another for the loop. Polling is level-triggered, so the new goroutine
-// is told again of the sockets that the old one had not reached.
+// is told again of the sockets that the old one had not reached. A handler that
+// knows it will block says so, and is left behind at once.
 type loop struct {
 	epoll   int
 	file    *os.File // of epoll
@@ -127,7 +128,8 @@ func newLoop(running *sync.WaitGroup) (*loop, error) {
 	}
 	l.watchdog = time.AfterFunc(time.Hour, l.watch)
 	l.watchdog.Stop()
-	running.Go(l.run)
+	running.Add(1)
+	go l.run()
 	return l, nil
 }
 
@@ -136,6 +138,7 @@ func (l *loop) run() {
 		events [maxEvents]unix.EpollEvent
 		ready  [maxEvents]*polled
 		n      int
+		yields yielder
 	)
 	poll := func(epoll uintptr) bool {
 		n = pollNow(epoll, events[:])
@@ -160,10 +163,28 @@ func (l *loop) run() {
 		}
 		clear(ready[:n])
 		l.flushes.flush()
-		// A loop that always finds input would keep the goroutines it has woken
-		// waiting until it is preempted.
-		runtime.Gosched()
+		yields.yield()
 	}
+	l.running.Done() // by the last of the loop's goroutines
+}
+
+// yielder shares a processor between a loop that always finds input and other
+// goroutines. If the loop never yielded, those it has woken would wait until it
+// is preempted. If it always did, one that computes would get a whole time
+// slice for each short round of the loop. So it runs for as long as it was away.
+type yielder struct{ next time.Time }
+
+// maxStint is the longest that a loop makes up for.
+const maxStint = 5 * time.Millisecond
+
+func (y *yielder) yield() {
+	if time.Until(y.next) > 0 {
+		return
+	}
+	left := time.Now()
+	runtime.Gosched()
+	away := time.Since(left)
+	y.next = left.Add(away + min(away, maxStint))
 }
 
 // take serves one socket, and reports whether the caller still runs the loop.
@@ -173,7 +194,7 @@ func (l *loop) take(s *polled) bool {
 	if !l.watching.Load() && !l.watching.Swap(true) {
 		l.watchdog.Reset(watchEvery)
 	}
-	l.read(s)
+	l.read(s, turn)
 	if l.turn.CompareAndSwap(turn, turn+1) {
 		return true
 	}
@@ -182,7 +203,7 @@ func (l *loop) take(s *polled) bool {
 	return false
 }
 
-func (l *loop) read(s *polled) {
+func (l *loop) read(s *polled, turn uint64) {
 	c := s.conn
 	// The lock keeps the descriptor open. Whoever has it is opening or closing
 	// the connection, or is a handler that was left behind.
@@ -193,6 +214,7 @@ func (l *loop) read(s *polled) {
 	if !s.reading.Load() {
 		return
 	}
+	s.turn = turn
 	space := c.in.space(fullRead)
 	n, err := transferNow(unix.SYS_READ, s.fd, space)
 	c.deliver(max(n, 0), &l.flushes)
@@ -227,12 +249,18 @@ func (l *loop) watch() {
 			return
 		}
 	default:
-		s.pause(1)
-		if l.turn.CompareAndSwap(turn, turn+1) {
-			l.running.Go(l.run)
-		} else {
-			s.pause(-1)
-		}
+		l.leaveBehind(s, turn)
 	}
 	l.watchdog.Reset(watchEvery)
+}
+
+// leaveBehind gives the loop a new goroutine, if the old one is still serving s
+// in that turn. The old one resumes s when its handler returns.
+func (l *loop) leaveBehind(s *polled, turn uint64) {
+	s.pause(1)
+	if l.turn.CompareAndSwap(turn, turn+1) {
+		go l.run()
+	} else {
+		s.pause(-1)
+	}
 }

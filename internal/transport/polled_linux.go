@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -18,6 +19,7 @@ type polled struct {
 	conn *Conn
 	fd   int32
 
+	turn    uint64      // of the loop, in which it was last read
 	reading atomic.Bool // no pauses, and not closed
 
 	mu       sync.Mutex
@@ -51,7 +53,7 @@ func detach(raw net.Conn) (fd int, err error) {
 // error if that would have to wait. Like pollNow it cannot block, so it spares
 // the scheduler the hand-over that a blocking call needs.
 func transferNow(call uintptr, fd int32, p []byte) (int, error) {
-	n, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p))) //nolint:gosec // a system call's buffer
+	n, _, errno := syscall.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p))) //nolint:gosec // a system call's buffer
 	switch {
 	case errno == 0:
 		return int(n), nil
@@ -66,7 +68,7 @@ func transferNow(call uintptr, fd int32, p []byte) (int, error) {
 // pollNow returns how many sockets are ready. With no timeout and a valid
 // descriptor, the call cannot fail.
 func pollNow(epoll uintptr, events []unix.EpollEvent) int {
-	n, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0) //nolint:gosec // a system call's buffer
+	n, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0) //nolint:gosec // a system call's buffer
 	return int(n)
 }
 
@@ -133,6 +135,8 @@ func (s *polled) writeBriefly(p []byte) (int, error) {
 	}
 	return s.tryWrite(p)
 }
+
+func (s *polled) willBlock() { s.loop.leaveBehind(s, s.turn) }
 
 func (s *polled) closeWrite() bool { return unix.Shutdown(int(s.fd), unix.SHUT_WR) == nil }
 

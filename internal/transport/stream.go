@@ -64,6 +64,8 @@ func (s *stream) read(c *Conn) error {
 	}
 }
 
+func (s *stream) willBlock() { s.wire.flushes.flush() }
+
 func (s *stream) tryWrite(p []byte) (int, error) {
 	if s.layered() { // the layers cannot stop half way through a record
 		return 0, nil

@@ -6,8 +6,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"runtime"
 	"time"
 )
 
@@ -105,19 +107,34 @@ func (s *stream) upgrade(c *Conn, t *TLS) error {
 		}
 	}
 	c.out.mu.Unlock()
-	if err != nil {
-		c.hub.options().Logger.Warn("TLS handshake failed", "remote", c.remote, "error", errors.Unwrap(err))
-	}
+	c.hub.logHandshake(s, err)
 	c.Flush()
 	return err
 }
 
+// handshakeTurns limits how many handshakes compute at once, or thousands of
+// them would queue for the processors ahead of all traffic. One that waits for
+// its peer holds no turn.
+var handshakeTurns = make(chan struct{}, max(1, runtime.GOMAXPROCS(0)-1))
+
 func (s *stream) handshake(ctx context.Context, session *tls.Conn) error {
-	if err := session.HandshakeContext(ctx); err != nil {
+	handshakeTurns <- struct{}{}
+	s.wire.handshaking = true
+	err := session.HandshakeContext(ctx)
+	s.wire.handshaking = false
+	<-handshakeTurns
+	if err != nil {
 		return handshakeError{err}
 	}
 	s.tls, s.top = session, session
 	return nil
+}
+
+// logHandshake reports a failure. A peer that just hangs up is a port check.
+func (h *Hub) logHandshake(s *stream, err error) {
+	if err != nil && !errors.Is(err, io.EOF) {
+		h.options().Logger.Warn("TLS handshake failed", "remote", s.wire.RemoteAddr(), "error", errors.Unwrap(err))
+	}
 }
 
 type handshakeError struct{ cause error }

@@ -32,7 +32,7 @@ func (l *Listener) SetWebSocket(o WebSocketOptions) { l.web.Store(&o) }
 
 // ServeWebSocket is [Listener.Serve] for WebSocket clients. The payloads of
 // their messages form the connection's bytes, wherever the messages are cut.
-// Of the listener's [TLS], only Config applies.
+// Of the listener's [TLS], only Config and Timeout apply.
 func (l *Listener) ServeWebSocket(o WebSocketOptions, accept Accept) {
 	l.SetWebSocket(o)
 	timeout := cmp.Or(o.HandshakeTimeout, 2*time.Second)
@@ -55,7 +55,7 @@ func (l *Listener) ServeWebSocket(o WebSocketOptions, accept Accept) {
 
 type carrierKey struct{}
 
-// httpListener puts a wire, and TLS if there is any, under each request.
+// httpListener puts a stream under each request.
 type httpListener struct {
 	net.Listener
 	owner *Listener
@@ -66,15 +66,55 @@ func (l httpListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t := l.owner.tls.Load(); t != nil {
-		return tls.Server(newWire(raw), t.Config), nil
+	w := newWire(raw)
+	return &httpConn{Conn: w, hub: l.owner.hub, stream: newStream(w), policy: l.owner.tls.Load()}, nil
+}
+
+// httpConn is a stream as the HTTP server sees it. If it has a policy, its
+// first use shakes hands.
+type httpConn struct {
+	net.Conn // the wire, for addresses, deadlines and closing
+	hub      *Hub
+	stream   *stream
+	policy   *TLS
+
+	once sync.Once
+	top  io.ReadWriter
+	err  error
+}
+
+func (c *httpConn) ready() error {
+	c.once.Do(func() {
+		if c.policy != nil {
+			ctx, cancel := context.WithTimeout(c.hub.ctx, c.policy.timeout())
+			defer cancel()
+			c.err = c.stream.handshake(ctx, tls.Server(c.stream.wire, c.policy.Config))
+			c.hub.logHandshake(c.stream, c.err)
+		}
+		c.top = c.stream.top
+	})
+	return c.err
+}
+
+func (c *httpConn) Read(p []byte) (int, error) {
+	if err := c.ready(); err != nil {
+		return 0, err
 	}
-	return newWire(raw), nil
+	return c.top.Read(p)
+}
+
+func (c *httpConn) Write(p []byte) (int, error) {
+	if err := c.ready(); err != nil {
+		return 0, err
+	}
+	return c.top.Write(p)
 }
 
 func (l *Listener) upgradeHTTP(w http.ResponseWriter, r *http.Request, accept Accept) {
+	carrier, _ := r.Context().Value(carrierKey{}).(*httpConn)
+	s := carrier.stream
 	o := l.web.Load()
-	if origin := r.Header.Get("Origin"); !o.Origins.allow(origin, r.Host, r.TLS != nil) {
+	if origin := r.Header.Get("Origin"); !o.Origins.allow(origin, r.Host, s.tls != nil) {
 		l.hub.options().Logger.Warn("refused a WebSocket client for its origin; list it in allowed_origins to let it in",
 			"remote", r.RemoteAddr, "origin", origin)
 		http.Error(w, "this origin is not allowed", http.StatusForbidden)
@@ -90,13 +130,8 @@ func (l *Listener) upgradeHTTP(w http.ResponseWriter, r *http.Request, accept Ac
 	}
 	conn.SetReadLimit(-1) // messages are streamed, never held whole
 
-	s := &stream{web: &webSocket{conn: conn}}
+	s.web = &webSocket{conn: conn}
 	s.top = s.web
-	carrier, _ := r.Context().Value(carrierKey{}).(net.Conn)
-	if s.tls, _ = carrier.(*tls.Conn); s.tls != nil {
-		carrier = s.tls.NetConn()
-	}
-	s.wire, _ = carrier.(*wire)
 	l.hub.serveStream(s, WebSocket, nil, accept)
 }
 

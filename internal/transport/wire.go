@@ -21,9 +21,10 @@ type wire struct {
 	conn *Conn
 
 	// The reader's.
-	ahead   *chunk
-	busy    bool      // the last read suggests that more is coming
-	flushes flushList // flushed before each read of the socket
+	ahead       *chunk
+	handshaking bool      // holds one of handshakeTurns, except while reading
+	busy        bool      // the last read suggests that more is coming
+	flushes     flushList // flushed before each read of the socket
 
 	writeMu sync.Mutex
 	corked  *chunk
@@ -43,7 +44,7 @@ func (w *wire) Read(p []byte) (int, error) {
 		}
 	}
 	if w.ahead == nil {
-		n, err := w.Conn.Read(p)
+		n, err := w.readSocket(p)
 		w.busy = n == len(p) && w.conn != nil
 		return n, err
 	}
@@ -55,6 +56,14 @@ func (w *wire) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+func (w *wire) readSocket(p []byte) (int, error) {
+	if w.handshaking {
+		<-handshakeTurns
+		defer func() { handshakeTurns <- struct{}{} }()
+	}
+	return w.Conn.Read(p)
+}
+
 // readAhead reads once into a new buffer, waiting without limit if patience is 0.
 func (w *wire) readAhead(size int, patience time.Duration) error {
 	if patience > 0 {
@@ -62,7 +71,7 @@ func (w *wire) readAhead(size int, patience time.Duration) error {
 		defer w.SetReadDeadline(time.Time{})            //nolint:errcheck // as above
 	}
 	k := borrow(size)
-	n, err := w.Conn.Read(k.buf)
+	n, err := w.readSocket(k.buf)
 	if w.busy = n > minChunk; n == 0 {
 		k.release()
 		return err
