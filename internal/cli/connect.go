@@ -174,7 +174,13 @@ func (a *app) withClient(ctx context.Context, work func(*client) error, extra ..
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	options = append(options, nats.NoReconnect(), nats.NoCallbacksAfterClientClose(),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { fail(err) }),
+		nats.ErrorHandler(func(nc *nats.Conn, _ *nats.Subscription, err error) {
+			if survivable(nc, err) {
+				remark("%v", err)
+			} else {
+				fail(err)
+			}
+		}),
 		nats.ClosedHandler(func(nc *nats.Conn) { fail(connectionLost(nc)) }))
 	nc, err := nats.Connect(a.dial.servers, append(options, extra...)...)
 	if err != nil {
@@ -192,6 +198,14 @@ func (a *app) withClient(ctx context.Context, work func(*client) error, extra ..
 		return fmt.Errorf("no answer within %v (see --timeout)", a.dial.timeout)
 	}
 	return err
+}
+
+// survivable reports whether err is one that another client can bring about with a
+// single message, and so must not end a command: headers that cannot be decoded, or
+// a reply subject that a long-running command may not publish to.
+func survivable(nc *nats.Conn, err error) bool {
+	return errors.Is(err, nats.ErrBadHeaderMsg) ||
+		nc.Opts.AllowReconnect && errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), "Violation for Publish")
 }
 
 func connectionLost(nc *nats.Conn) error {
@@ -224,5 +238,8 @@ func (c *client) deadline() (context.Context, context.CancelFunc) {
 func (c *client) confirm() error {
 	ctx, cancel := c.deadline()
 	defer cancel()
-	return cmp.Or(c.FlushWithContext(ctx), c.LastError())
+	if err := cmp.Or(c.FlushWithContext(ctx), c.LastError()); !survivable(c.Conn, err) {
+		return err
+	}
+	return nil
 }

@@ -15,6 +15,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/dotbus/dotbus/internal/config"
 )
 
 // Exit statuses.
@@ -56,7 +58,11 @@ func Main(args []string) int {
 	if err == nil {
 		return 0
 	}
-	remark("dotbus: %v", err)
+	if _, located := errors.AsType[config.Error](err); located {
+		remark("%v", err) // each line starts with its place in the file, where editors look for it
+	} else {
+		remark("dotbus: %v", err)
+	}
 	if _, misused := errors.AsType[usageError](err); misused || !started {
 		remark("Run '%s --help' for usage.", cmd.CommandPath())
 		return exitUsage

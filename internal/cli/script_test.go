@@ -1,8 +1,10 @@
 package cli_test
 
 import (
+	"bufio"
 	"bytes"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"regexp"
@@ -34,6 +36,7 @@ func TestScripts(t *testing.T) { runScripts(t, "testdata") }
 //	finish NAME           wait until the process ends, successfully unless negated
 //	signal NAME SIGNAL    send it a signal
 //	write FILE TEXT [N]   write TEXT, with Go's escapes, N times; %d in it counts from 1
+//	send TEXT             speak the protocol to the server, as no client library would
 //	credentials           write certificates, an nkey and a config for it, and set $SEED
 func runScripts(t *testing.T, dir string) {
 	testscript.Run(t, testscript.Params{
@@ -52,7 +55,7 @@ func runScripts(t *testing.T, dir string) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"start": start, "serve": serve, "await": await, "finish": finish,
-			"signal": sendSignal, "write": write, "credentials": writeCredentials,
+			"signal": sendSignal, "write": write, "send": send, "credentials": writeCredentials,
 		},
 	})
 }
@@ -136,6 +139,22 @@ func finish(ts *testscript.TestScript, negated bool, args []string) {
 
 func sendSignal(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(ts.Exec("sh", "-c", "kill -s "+args[1]+" "+strconv.Itoa(processesOf(ts)[args[0]].cmd.Process.Pid)))
+}
+
+func send(ts *testscript.TestScript, _ bool, args []string) {
+	text, err := strconv.Unquote(`"` + args[0] + `"`)
+	ts.Check(err)
+	conn, err := net.Dial("tcp", "127.0.0.1:"+ts.Getenv("PORT"))
+	ts.Check(err)
+	defer conn.Close()
+	ts.Check(conn.SetDeadline(time.Now().Add(patience)))
+	fmt.Fprintf(conn, "CONNECT {\"verbose\":false,\"headers\":true}\r\n%sPING\r\n", text)
+	for replies := bufio.NewScanner(conn); replies.Scan(); {
+		if replies.Text() == "PONG" {
+			return
+		}
+	}
+	ts.Fatalf("the server did not take %q", text)
 }
 
 func write(ts *testscript.TestScript, _ bool, args []string) {
