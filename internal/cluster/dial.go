@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/transport"
 )
 
@@ -20,6 +21,7 @@ type target struct {
 	login      *url.Userinfo // nil: the cluster's own
 	configured bool
 	node       string // the name that answered there last
+	selfAt     string // an address behind it that is this node
 	stop       context.CancelFunc
 }
 
@@ -119,10 +121,12 @@ func (m *Mesh) try(ctx context.Context, t *target, now target, attempt int) (onl
 	defer cancel()
 	host, port, _ := net.SplitHostPort(now.address) // a bad address fails the lookup
 	hosts, err := net.DefaultResolver.LookupHost(ctx, host)
-	name := ""
+	var name, address string
 	if err == nil {
 		slices.Sort(hosts)
-		address := net.JoinHostPort(hosts[attempt%len(hosts)], port)
+		if address = net.JoinHostPort(hosts[attempt%len(hosts)], port); address == now.selfAt {
+			return false
+		}
 		name, err = m.dial(ctx, address, set.clientTLS(host, now.configured, attempt), set.login(now.login))
 	}
 	if name == "" {
@@ -134,11 +138,13 @@ func (m *Mesh) try(ctx context.Context, t *target, now target, attempt int) (onl
 	}
 	if now.configured {
 		m.mu.Lock()
-		t.node = name
+		if t.node = name; name == m.name {
+			t.selfAt = address
+		}
 		m.countUnreached()
 		m.mu.Unlock()
 	}
-	return name == m.name && net.ParseIP(host) != nil
+	return name == m.name && (net.ParseIP(host) != nil || config.IsLoopback(host))
 }
 
 // dial opens a link, and returns the name of the node at address if it let us log in.
@@ -208,7 +214,7 @@ func (s *settings) clientTLS(host string, configured bool, attempt int) *tls.Con
 			names = append(names, route.Hostname())
 		}
 	}
-	config := s.TLS.Config.Clone()
-	config.ServerName = names[attempt%len(names)]
-	return config
+	encrypt := s.TLS.Config.Clone()
+	encrypt.ServerName = names[attempt%len(names)]
+	return encrypt
 }

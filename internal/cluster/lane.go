@@ -105,7 +105,10 @@ func (r *lane) dispatch(k kind, body []byte) error {
 	case k == kindNews:
 		return r.mesh.hearNews(l, body)
 	case k == kindPing:
+		send(r.conn, kindPong, body)
 		return nil
+	case k == kindPong:
+		return l.ponged(body)
 	}
 	return fmt.Errorf("%w: kind %d on lane %d", errMalformed, k, r.lane)
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -34,6 +35,7 @@ type link struct {
 	reason error // why it ended
 
 	peer   atomic.Pointer[Node]
+	rtt    atomic.Int64
 	silent atomic.Int32 // pings sent since the peer was last heard
 	remote remoteInterest
 	flows  flows
@@ -125,7 +127,7 @@ func (m *Mesh) adopt(l *link) {
 	m.spreadNews()
 	m.log.Info("node connected", "node", l.name, "remote", l.conns[Control].RemoteAddr())
 	m.tellServices(Listener.PeerUp, l.name)
-	m.onChange()
+	m.onChange(m.self)
 }
 
 // end closes l for the first reason given. It needs m.mu.
@@ -155,7 +157,7 @@ func (m *Mesh) end(l *link, reason error) {
 		m.log.Warn("node disconnected", "node", l.name, "reason", reason)
 	}
 	m.tellServices(Listener.PeerDown, l.name)
-	m.onChange()
+	m.onChange(m.self)
 }
 
 func (l *link) close(reason error) {
@@ -177,10 +179,16 @@ func (m *Mesh) keepAlive() {
 			if l.silent.Add(1) > maxSilentPings {
 				l.close(errSilent)
 			} else {
-				send(l.conns[Control], kindPing, nil)
+				send(l.conns[Control], kindPing, binary.LittleEndian.AppendUint64(nil, uint64(time.Since(l.since))))
 			}
 		}
 	}
+}
+
+func (l *link) ponged(body []byte) error {
+	f := fields{rest: body}
+	l.rtt.Store(int64(time.Since(l.since)) - int64(f.uint64()))
+	return f.err()
 }
 
 func send(conn *transport.Conn, k kind, body []byte) {
@@ -190,7 +198,7 @@ func send(conn *transport.Conn, k kind, body []byte) {
 
 func (l *link) describe() Peer {
 	p := Peer{
-		Node: *l.peer.Load(), Remote: l.conns[Control].RemoteAddr(), Dialled: l.dialled,
+		Node: *l.peer.Load(), Remote: l.conns[Control].RemoteAddr(), RTT: time.Duration(l.rtt.Load()),
 		Since: l.since, Subscriptions: l.remote.count(),
 	}
 	for _, conn := range l.conns {

@@ -40,7 +40,7 @@ type Node struct {
 type Peer struct {
 	Node
 	Remote        netip.AddrPort
-	Dialled       bool // by this node
+	RTT           time.Duration // 0 until it has answered a ping
 	Since         time.Time
 	Pending       int64 // bytes waiting to be written
 	Subscriptions int
@@ -62,7 +62,7 @@ type Mesh struct {
 	settings atomic.Pointer[settings]
 	name, id string
 	services [serviceCount]Listener
-	onChange func()
+	onChange func(self Node)
 	local    localInterest
 
 	ctx     context.Context // ends at Close
@@ -88,7 +88,7 @@ func New(opts *config.Options, self Node, br *broker.Broker, log *slog.Logger) (
 		return nil, err
 	}
 	m := &Mesh{
-		broker: br, log: log, name: self.Name, id: self.ID, self: self, onChange: func() {},
+		broker: br, log: log, name: self.Name, id: self.ID, self: self, onChange: func(Node) {},
 		forming: map[string]*link{}, targets: map[string]*target{}, complaint: map[string]time.Time{},
 	}
 	// The links have a hub of their own, so that clients' backlogs never get one cut off.
@@ -115,9 +115,9 @@ func newSettings(opts *config.Options) (set *settings, err error) {
 	return set, nil
 }
 
-// OnChange has changed called whenever Peers has a new answer, traffic aside. Set it
+// OnChange has changed called whenever this node or one of Nodes changes. Set it
 // before Start. Calls take turns, and may not call anything of the mesh but Nodes.
-func (m *Mesh) OnChange(changed func()) { m.onChange = changed }
+func (m *Mesh) OnChange(changed func(self Node)) { m.onChange = changed }
 
 // Start lets other nodes in and dials the configured routes.
 func (m *Mesh) Start() {
@@ -168,7 +168,7 @@ func (m *Mesh) Advertise(clientURLs, webSocketURLs []string) {
 	defer m.mu.Unlock()
 	m.self.ClientURLs, m.self.WebSocketURLs = clientURLs, webSocketURLs
 	m.spreadNews()
-	m.onChange()
+	m.onChange(m.self)
 }
 
 // Close sends what is queued, closes the links, and returns when all has stopped.

@@ -38,7 +38,7 @@ func (m *Mesh) hearNews(l *link, body []byte) error {
 			m.discover(node)
 		}
 	}
-	m.onChange()
+	m.onChange(m.self)
 	return nil
 }
 

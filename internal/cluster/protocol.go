@@ -33,7 +33,8 @@ const (
 	kindWelcome                  // JSON hello: the listener does
 	kindRefusal                  // text; the connection then closes
 	kindOpen                     // the sender has adopted the link
-	kindPing                     // empty
+	kindPing                     // the sender's clock u64
+	kindPong                     // the same, sent back
 	kindNews                     // JSON news
 	kindInterest                 // members u32, then fields: account, pattern, queue
 	kindMessage                  // see routed

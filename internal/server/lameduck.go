@@ -18,6 +18,7 @@ func (s *Server) LameDuck() {
 	}
 	s.log.Info("entering lame duck mode")
 	s.closeListeners()
+	s.advertiseToNodes()
 	for _, p := range s.parts {
 		if d, ok := p.(drainer); ok {
 			d.LameDuck()

@@ -23,6 +23,7 @@ func (s *Server) listen(opts *config.Options) error {
 	s.listeners, s.clientPort = append(s.listeners, l), l
 	s.addr = l.Addr()
 	s.advertise(opts)
+	s.advertiseToNodes()
 	l.SetTLS(portTLS(opts.TLS, opts.AllowNonTLS))
 	l.Serve(s.broker.Accept)
 

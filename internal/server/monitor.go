@@ -15,7 +15,7 @@ type monitoring struct {
 // startMonitor comes after the parts that it reports on.
 func (s *Server) startMonitor() (part, error) {
 	opts := s.Options()
-	m, err := monitor.New(monitor.Server{Broker: s.broker, Log: s.log, Reload: s.Reload}, opts)
+	m, err := monitor.New(monitor.Server{Broker: s.broker, Log: s.log, Reload: s.Reload, Routes: s.routes}, opts)
 	if err != nil {
 		return nil, err
 	}

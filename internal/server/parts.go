@@ -23,7 +23,9 @@ type drainer interface{ LameDuck() }
 // A starter returns nil for a part that the options leave out.
 func (s *Server) starters() []func() (part, error) {
 	return []func() (part, error){
+		s.openMesh,
 		s.startMonitor,
+		s.joinMesh,
 	}
 }
 

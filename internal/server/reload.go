@@ -66,5 +66,6 @@ func (s *Server) reload(opts *config.Options) error {
 	if s.addr.IsValid() && opts.ClientAdvertise != old.ClientAdvertise {
 		s.advertise(opts)
 	}
+	s.advertiseToNodes()
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/dotbus/dotbus/internal/broker"
+	"github.com/dotbus/dotbus/internal/cluster"
 	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/transport"
 	"github.com/dotbus/dotbus/internal/wire"
@@ -32,6 +33,7 @@ type Server struct {
 	opts     atomic.Pointer[config.Options]
 	hub      *transport.Hub
 	broker   *broker.Broker
+	mesh     *cluster.Mesh  // nil outside a cluster
 	addr     netip.AddrPort // of the client port; not valid without one
 
 	clientPort, webPort *transport.Listener // nil if not opened

@@ -2,8 +2,6 @@ package server
 
 import (
 	"fmt"
-	"net"
-	"strconv"
 
 	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/transport"
@@ -52,15 +50,4 @@ func (s *Server) WebSocketURL() string {
 		return "wss://" + reachable(s.webPort.Addr()).String()
 	}
 	return "ws://" + reachable(s.webPort.Addr()).String()
-}
-
-// AdvertisedWebSocket returns the host and port that clients of other servers are told
-// for this one, or "" without a WebSocket port.
-func (s *Server) AdvertisedWebSocket() string {
-	if s.webPort == nil {
-		return ""
-	}
-	ws := &s.Options().WebSocket
-	host, port := advertised(ws.Advertise, ws.Listen.Host, s.webPort.Addr())
-	return net.JoinHostPort(host, strconv.Itoa(port))
 }

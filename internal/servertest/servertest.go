@@ -21,8 +21,8 @@ const Patience = 20 * time.Second
 // Server is a running server, which is shut down when its test ends.
 type Server struct {
 	*server.Server
-	Dir  string // holds the config file and, under "data", the streams
-	t    testing.TB
+	Dir string // holds the config file and, under "data", the streams
+	t   testing.TB
 }
 
 // Start runs a server from config text; "jetstream: true" turns streams on. The

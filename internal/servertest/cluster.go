@@ -1,0 +1,39 @@
+package servertest
+
+import (
+	"fmt"
+	"testing"
+)
+
+// Cluster is servers named n1, n2 and so on that have all found each other.
+type Cluster []*Server
+
+// StartCluster runs n servers from the same config text. The first has no routes, and
+// is the seed of the others.
+func StartCluster(t testing.TB, n int, conf string) Cluster {
+	t.Helper()
+	var c Cluster
+	for range n {
+		c = append(c, Start(t, c.NodeConfig(len(c), conf, "")))
+	}
+	c.WaitLinked()
+	return c
+}
+
+// NodeConfig returns conf with the name and cluster block of node i, counted from 0.
+// The block holds extra too.
+func (c Cluster) NodeConfig(i int, conf, extra string) string {
+	routes := ""
+	if i > 0 {
+		routes = fmt.Sprintf(`routes: ["nats://%s"]`, c[0].Mesh().Addr())
+	}
+	return fmt.Sprintf("server_name: n%d\ncluster {\nname: test\nlisten: \"127.0.0.1:-1\"\n%s\n%s\n}\n%s", i+1, routes, extra, conf)
+}
+
+// WaitLinked waits until each server has a link to every other.
+func (c Cluster) WaitLinked() {
+	for _, s := range c {
+		s.t.Helper()
+		Eventually(s.t, s.Name()+" has found the other nodes", func() bool { return len(s.Mesh().Nodes()) == len(c)-1 })
+	}
+}
