@@ -98,7 +98,8 @@ func (s *Session) logIn(hello *wire.Hello) *login {
 		s.fail(wire.TooManyInAccount)
 	case errors.Is(err, auth.ErrBusy): // clients give up after being told that their login is wrong
 		s.log(slog.LevelWarn, "login put off", "reason", err)
-		s.failQuietly(err)
+		s.failed.Store(true)
+		s.conn.Close(err)
 	case err != nil:
 		br.counters.authFailures.Add(1)
 		s.log(slog.LevelWarn, "login refused", "reason", err)
