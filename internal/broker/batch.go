@@ -19,7 +19,9 @@ type Batch struct {
 	depth  int
 
 	incoming Message // the one a client's connection is publishing
-	taken    int     // 0 once the Receiver that is running has declined
+	fanOut   fanOut
+	spent    []*Subscription // have just had their last message
+	taken    int             // 0 once the Receiver that is running has declined
 	now      time.Time
 
 	epoch     uint64            // names this run of messages; no two runs share one

@@ -59,10 +59,11 @@ func (s *Session) Receive(in []byte) (consumed, need int) {
 			published.Msgs++
 			published.Bytes += int64(len(cmd.Header) + len(cmd.Payload))
 			m := &b.incoming
-			m.Subject, m.Reply, m.Header, m.Payload = cmd.Subject, cmd.Reply, cmd.Header, cmd.Payload
+			m.Subject, m.Reply, m.Header, m.Payload, m.tail = cmd.Subject, cmd.Reply, cmd.Header, cmd.Payload, cmd.Tail
 			s.publish(b, who, m)
 			continue
 		}
+		b.catchUp()
 		s.count(&published)
 		if s.command(b, &cmd); s.failed.Load() {
 			break
@@ -72,6 +73,7 @@ func (s *Session) Receive(in []byte) (consumed, need int) {
 			s.startPublishing(b, who)
 		}
 	}
+	b.catchUp()
 	s.count(&published)
 	b.CloseRead(s.conn)
 	if s.failed.Load() {

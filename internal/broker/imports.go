@@ -65,7 +65,7 @@ func (b *Batch) request(to *Account, f *frame, from asker) int {
 	from.reply = string(f.Reply)
 	id := to.replies.open(from)
 	f.reply = appendReplyID(append(f.reply[:0], b.broker.replyPrefix...), id)
-	f.Reply = f.reply
+	f.Reply, f.tail = f.reply, nil
 	n := send(to, &f.Message)
 	if n == 0 {
 		to.replies.close(id)

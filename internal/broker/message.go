@@ -28,6 +28,7 @@ type Message struct {
 // course is what the broker knows of a message's way so far.
 type course struct {
 	written *Message // as a client sent it
+	tail    []byte   // the wire.Command.Tail of Reply, Header and Payload, or nil
 	noEcho  *Session // the publisher, if it does not want its own messages
 	via     *frame   // the latest account boundary crossed
 	final   bool     // cross no further boundary

@@ -187,3 +187,28 @@ func TestLimits(t *testing.T) {
 		t.Errorf("a payload over the account's limit got %q", got)
 	}
 }
+
+func TestFanOutKeepsOrderAmongOtherDeliveries(t *testing.T) {
+	s := servertest.Start(t, "")
+	c, other := s.Login(""), s.Login("")
+	other.Expect("SUB wide 1\r\n")
+	c.Expect("SUB wide 1\r\nUNSUB 1 3\r\nSUB narrow 2\r\nSUB work q 3\r\n"+pub("wide", "narrow", "work", "wide", "wide", "wide", "narrow")+"UNSUB 2\r\n"+pub("narrow"),
+		"MSG wide 1 0", "MSG narrow 2 0", "MSG work 3 0", "MSG wide 1 0", "MSG wide 1 0", "MSG narrow 2 0")
+	other.Expect("", slices.Repeat([]string{"MSG wide 1 0"}, 4)...)
+
+	// More than fits the lanes at once, from one message and from many.
+	var commands strings.Builder
+	for sid := range 1000 {
+		fmt.Fprintf(&commands, "SUB many s%d\r\n", sid)
+	}
+	var want []string
+	for i := range 60 {
+		payload := fmt.Sprint(i, strings.Repeat("x", 1000*(i%20/19)))
+		fmt.Fprintf(&commands, "PUB many %d\r\n%s\r\n", len(payload), payload)
+		want = append(want, slices.Repeat([]string{payload}, 1000)...)
+	}
+	got := slices.DeleteFunc(c.Do(commands.String()), func(line string) bool { return strings.HasPrefix(line, "MSG ") })
+	if !slices.Equal(got, want) {
+		t.Errorf("got %d payloads for %d, or in another order", len(got), len(want))
+	}
+}

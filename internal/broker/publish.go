@@ -18,11 +18,16 @@ func (s *Session) publish(b *Batch, who *login, m *Message) {
 	r := b.routes.lookup(who.Account, who.Policy, m.Subject)
 	receivers, taken := 0, true
 	switch {
+	case r.plain && r.onlyClients && (len(r.subs) > 1 || len(b.fanOut.messages) > 0):
+		receivers = b.putOff(r, m)
 	case r.plain:
+		b.catchUp()
 		receivers = b.follow(r, m)
 	case r.mapping == nil || r.verdict.Denied():
+		b.catchUp()
 		receivers, taken = s.sendChecked(b, who, r, m, false)
 	default:
+		b.catchUp()
 		// Permissions judge the subject that a message ends up on.
 		b.spread(r.mapping, m, func(m *Message, isCopy bool) bool {
 			n, ok := s.sendChecked(b, who, b.routes.lookup(who.Account, who.Policy, m.Subject), m, isCopy)
@@ -83,6 +88,7 @@ func (s *Session) sayNoResponders(b *Batch, request *Message) {
 	if sub == nil {
 		return
 	}
+	b.catchUp()
 	f := b.push(&Message{Subject: request.Reply})
 	f.reply = wire.AppendStatus(f.reply[:0], 503, "")
 	f.reply = append(wire.AppendField(f.reply, "Nats-Subject", request.Subject), wire.HeaderEnd...)

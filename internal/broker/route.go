@@ -20,12 +20,13 @@ type route struct {
 	publisher  *auth.Policy
 	subject    []byte
 
-	verdict   auth.Verdict // of the publisher's permissions
-	plain     bool         // allowed, and none of what follows applies
-	malformed bool         // it has an empty or wildcard token, so only imports follow it
-	reserved  bool         // a system event, which only the server may publish
-	inUse     int          // deliveries under way, during which it must not be rewritten
-	mapping   *mapping
+	verdict     auth.Verdict // of the publisher's permissions
+	plain       bool         // allowed, and none of what follows applies
+	malformed   bool         // it has an empty or wildcard token, so only imports follow it
+	reserved    bool         // a system event, which only the server may publish
+	onlyClients bool         // it leads to nothing but plain subscriptions of clients
+	inUse       int          // deliveries under way, during which it must not be rewritten
+	mapping     *mapping
 
 	subs   []*Subscription // each gets the message
 	groups []groupRoute    // one member of each gets it
@@ -89,7 +90,7 @@ func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
 	r.generation = a.generation.Load()
 	r.mapping = a.mappings.find(subj)
 	r.subs = a.index.Match(r.subs[:0], subj)
-	kept := r.subs[:0]
+	kept, others := r.subs[:0], false
 	for _, s := range r.subs {
 		switch {
 		case s.kind == kindGroup:
@@ -100,11 +101,12 @@ func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
 				r.links = append(r.links, s.link)
 			}
 		default:
-			kept = append(kept, s)
+			kept, others = append(kept, s), others || s.kind != kindClient
 		}
 	}
 	r.subs = kept
 	a.mu.RUnlock()
+	r.onlyClients = !others && len(r.groups)+len(r.links) == 0
 	r.plain = r.verdict.Allowed && !r.malformed && !r.reserved && r.mapping == nil
 }
 

@@ -12,12 +12,13 @@ import (
 
 const floodSize = 2000
 
-// floods are kinds of traffic. In each, user u publishes and user v gets every message once.
+// floods are kinds of traffic. In each, user u publishes and user v subscribes.
 var floods = []struct {
 	name, accounts, subs string
 	subject              func(i int) string
 }{
 	{name: "plain", subs: "SUB orders.> 1\r\n"},
+	{name: "fan-out", subs: "SUB orders.> 1\r\nSUB orders.*.* 2\r\nSUB *.us.* 3\r\n"},
 	{name: "queue", subs: "SUB orders.> q 1\r\nSUB orders.*.* q 2\r\n"},
 	{name: "new-subjects", subs: "SUB orders.> 1\r\n", subject: func(i int) string { return fmt.Sprintf("orders.%04d.created", i) }},
 	{name: "permissions", subs: "SUB orders.> 1\r\n", accounts: `A { users: [$U, $V], default_permissions: {publish: "orders.>", subscribe: {deny: "*.secret"}} }`},

@@ -9,6 +9,7 @@ package subject
 
 import (
 	"errors"
+	"math/bits"
 	"strings"
 	"unsafe"
 )
@@ -41,7 +42,14 @@ func view[S Text](s S) string {
 // cut splits off the first token; more says whether another follows. Tokens
 // are short, so a plain loop beats the set-up of a vector search.
 func cut(s string) (token, rest string, more bool) {
-	for i := range len(s) {
+	i := 0
+	for ; i+8 <= len(s); i += 8 {
+		if dots := bytesEqual(word(s, i), '.'); dots != 0 {
+			i += bits.TrailingZeros64(dots) / 8
+			return s[:i], s[i+1:], true
+		}
+	}
+	for ; i < len(s); i++ {
 		if s[i] == '.' {
 			return s[:i], s[i+1:], true
 		}
@@ -64,6 +72,9 @@ func ValidPattern[S Text](s S) bool { return check(view(s), true) == nil }
 func check(s string, wildcards bool) error {
 	if s == "" {
 		return ErrEmpty
+	}
+	if isOrdinary(s) {
+		return nil
 	}
 	start := 0
 	for i := 0; i <= len(s); i++ {

@@ -19,16 +19,7 @@ const MsgOverhead = len("HMSG    2147483647 2147483647") + 2*len(crlf)
 
 // AppendMsg appends a MSG frame, or an HMSG frame if there is a header.
 func AppendMsg(dst, subject []byte, sid string, reply, header, payload []byte) []byte {
-	if len(header) > 0 {
-		dst = append(dst, 'H')
-	}
-	dst = append(dst, "MSG "...)
-	dst = append(append(dst, subject...), ' ')
-	if len(sid) == 1 {
-		dst = append(dst, sid[0], ' ')
-	} else {
-		dst = append(append(dst, sid...), ' ')
-	}
+	dst = append(AppendRelayed(dst, subject, sid, len(header) > 0, nil), ' ')
 	if len(reply) > 0 {
 		dst = append(append(dst, reply...), ' ')
 	}
@@ -40,6 +31,20 @@ func AppendMsg(dst, subject []byte, sid string, reply, header, payload []byte) [
 		dst = append(dst, header...)
 	}
 	return append(append(dst, payload...), crlf...)
+}
+
+// AppendRelayed is AppendMsg for a message whose Command.Tail is at hand.
+func AppendRelayed(dst, subject []byte, sid string, hasHeader bool, tail []byte) []byte {
+	if hasHeader {
+		dst = append(dst, 'H')
+	}
+	dst = append(append(dst, "MSG "...), subject...)
+	if len(sid) == 1 {
+		dst = append(dst, ' ', sid[0])
+	} else {
+		dst = append(append(dst, ' '), sid...)
+	}
+	return append(dst, tail...)
 }
 
 // appendSize spells out the common sizes, for which strconv costs as much as the

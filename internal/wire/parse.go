@@ -2,11 +2,6 @@
 // on the message path, no allocation: commands point into the bytes they came from.
 package wire
 
-import (
-	"encoding/binary"
-	"math/bits"
-)
-
 // Verb names a client command.
 type Verb uint8
 
@@ -34,9 +29,12 @@ type Command struct {
 	Reply   []byte // PUB, HPUB; may be empty
 	Header  []byte // HPUB; empty for PUB
 	Payload []byte // PUB, HPUB; the JSON of CONNECT
-	Queue   []byte // SUB; may be empty
-	SID     []byte // SUB, UNSUB
-	Max     int    // UNSUB: messages in all after which the subscription ends; 0 is at once
+	// Tail is all of a PUB or HPUB that follows the subject, if it can end a MSG or HMSG
+	// as it stands. Otherwise it is nil.
+	Tail  []byte
+	Queue []byte // SUB; may be empty
+	SID   []byte // SUB, UNSUB
+	Max   int    // UNSUB: messages in all after which the subscription ends; 0 is at once
 }
 
 // Parser decodes client commands within limits. It keeps no state between calls.
@@ -50,21 +48,22 @@ type Parser struct {
 // many bytes. Its Verb is already set if its first line is whole. Limits are
 // enforced from the first line alone. An error is a Violation.
 func (p *Parser) Parse(buf []byte, c *Command) (int, error) {
-	c.Verb = None
+	if n := p.parseTidyPub(buf, c); n > 0 {
+		return n, nil
+	}
+	return p.parseAny(buf, c)
+}
+
+func (p *Parser) parseAny(buf []byte, c *Command) (int, error) {
+	c.Verb, c.Tail = None, nil
 	var (
 		args  [maxArgs]span
 		count int
-		verb  Verb
-		at    int
 	)
 	line := buf[:min(len(buf), p.MaxControlLine+len(crlf))]
-	if len(line) > 4 && string(line[:4]) == "PUB " {
-		verb, at = Pub, 4
-	} else {
-		var ok bool
-		if verb, at, ok = parseVerb(line); !ok {
-			return 0, UnknownOperation
-		}
+	verb, at, ok := parseVerb(line)
+	if !ok {
+		return 0, UnknownOperation
 	}
 	first := at
 	for {
@@ -191,17 +190,7 @@ func parseVerb(line []byte) (verb Verb, end int, ok bool) {
 func isSpace(b byte) bool { return b == ' ' || b == '\r' || b == '\t' }
 
 // fieldEnd returns the index of the first separator or line feed from at, or len(line).
-// It looks at eight bytes at a time for one below '!'.
 func fieldEnd(line []byte, at int) int {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for at+8 <= len(line) {
-		w := binary.LittleEndian.Uint64(line[at:])
-		if low := (w - ones*'!') &^ w & highs; low != 0 {
-			at += bits.TrailingZeros64(low) / 8
-			break
-		}
-		at += 8
-	}
 	for at < len(line) && !isSpace(line[at]) && line[at] != '\n' {
 		at++
 	}

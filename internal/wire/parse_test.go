@@ -101,7 +101,12 @@ func FuzzParse(f *testing.F) {
 		if fmt.Sprint(whole, wholeErr) != fmt.Sprint(cut, cutErr) {
 			t.Fatalf("whole: %q, %v\ncut: %q, %v", whole, wholeErr, cut, cutErr)
 		}
-		var c Command
+		var c, slow Command
+		if n := testParser.parseTidyPub(input, &c); n > 0 {
+			if m, err := testParser.parseAny(input, &slow); m != n || err != nil || describe(&c) != describe(&slow) {
+				t.Fatalf("the short way gave %s, and the long way %s, %v", describe(&c), describe(&slow), err)
+			}
+		}
 		if n, err := testParser.Parse(input, &c); err == nil && n <= len(input) {
 			if fields := string(c.Subject) + string(c.Reply) + string(c.Queue) + string(c.SID); !FieldSafe(fields) {
 				t.Fatalf("a field holds a separator: %s", describe(&c))
