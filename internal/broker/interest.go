@@ -17,7 +17,7 @@ func (a *Account) HasInterest(subj []byte) bool { return a.HasQueueInterest(subj
 func (a *Account) HasQueueInterest(subj []byte, queue string) bool {
 	b := a.broker.NewBatch()
 	defer a.broker.batches.Put(b)
-	return !b.trace(a, &Message{Subject: subj}, func(r *route) bool { return !r.reaches(queue) })
+	return !b.trace(a, &Message{Subject: subj}, func(r *route, _ []byte) bool { return !r.reaches(queue) })
 }
 
 func (r *route) reaches(queue string) bool {
@@ -57,10 +57,10 @@ func (o *Origin) MayReplyTo(reply []byte) bool {
 
 // trace visits the routes that m would follow from a, across imports, and sends
 // nothing. It stops, and returns false, when visit does.
-func (b *Batch) trace(a *Account, m *Message, visit func(*route) bool) bool {
+func (b *Batch) trace(a *Account, m *Message, visit func(r *route, subj []byte) bool) bool {
 	r := b.routes.lookup(a, nil, m.Subject)
 	r.inUse++
-	more := visit(r)
+	more := visit(r, m.Subject)
 	for i := 0; more && i < len(r.subs); i++ {
 		var (
 			to *Account
@@ -129,8 +129,8 @@ func (w *Watch) settle() {
 	var places []place
 	b := w.account.broker.NewBatch()
 	defer b.Close()
-	b.trace(w.account, &Message{Subject: w.subject}, func(r *route) bool {
-		places = append(places, place{r.account, string(r.subject)})
+	b.trace(w.account, &Message{Subject: w.subject}, func(r *route, subj []byte) bool {
+		places = append(places, place{r.account, string(subj)})
 		return true
 	})
 	w.move(places)

@@ -187,3 +187,42 @@ func TestDeliveriesAgreeWithTheModel(t *testing.T) {
 		t.Errorf("only %d deliveries were checked", delivered)
 	}
 }
+
+// TestRememberedRoutesAreNeverWrong sends subjects in runs, repeats and near-repeats
+// while subscriptions come and go.
+func TestRememberedRoutesAreNeverWrong(t *testing.T) {
+	d := dice{rand.New(rand.NewPCG(3, 4))}
+	s := servertest.Start(t, withPermissions(`subscribe: {deny: "*.*.other"}`))
+	publisher, clients := s.Login("admin"), []*servertest.Raw{s.Login("admin"), s.Login("u")}
+	for range 300 {
+		subs := [][]string{{d.pattern(), d.pattern()}, {d.pattern()}}
+		for i, c := range clients {
+			for sid, pattern := range subs[i] {
+				c.Expect(fmt.Sprintf("UNSUB %d\r\nSUB %s %[1]d\r\n", sid, pattern))
+			}
+		}
+		var sent []string
+		for range 60 {
+			tokens := strings.Split(universe[d.IntN(len(universe))], ".")
+			sent = append(sent, strings.Join(tokens, "."))
+			tokens[d.IntN(len(tokens))] = []string{"a", "b", "other", "*", ""}[d.IntN(5)]
+			sent = append(sent, strings.Join(tokens, "."), strings.Join(tokens, ".")+".a")
+		}
+		sent = slices.DeleteFunc(sent, func(s string) bool { return s == "" })
+		publisher.Do(pub(sent...))
+		for i, c := range clients {
+			var want []string
+			for _, subject := range sent {
+				malformed := strings.Contains("."+subject+".", "..") || strings.Contains(subject, "*")
+				for sid, pattern := range subs[i] {
+					if !malformed && matches(pattern, subject) && (i == 0 || !matches("*.*.other", subject)) {
+						want = append(want, fmt.Sprintf("MSG %s %d 0", subject, sid))
+					}
+				}
+			}
+			if got := slices.Sorted(slices.Values(c.Do(""))); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+				t.Fatalf("with %q\n got %q\nwant %q", subs, got, want)
+			}
+		}
+	}
+}

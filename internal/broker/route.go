@@ -1,8 +1,6 @@
 package broker
 
 import (
-	"bytes"
-	"hash/maphash"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -19,6 +17,9 @@ type route struct {
 	generation uint64
 	publisher  *auth.Policy
 	subject    []byte
+	// If stem is below len(subject), the route is also that of every valid subject which
+	// starts with subject[:stem] and has as many dots after that.
+	stem, dots int
 
 	verdict     auth.Verdict // of the publisher's permissions
 	plain       bool         // allowed, and none of what follows applies
@@ -40,44 +41,6 @@ type groupRoute struct {
 	turn         uint32
 }
 
-// routeCache remembers recent routes. It belongs to a batch, not to a connection or
-// an account, so it needs no lock, idle connections pay nothing for it, and its size
-// does not depend on how many subjects there are.
-type routeCache struct {
-	last  *route
-	slots [64]*route
-}
-
-var routeSeed = maphash.MakeSeed()
-
-// lookup returns the route of subj in a. It is valid until the next lookup, or for as
-// long as it is marked as in use.
-func (c *routeCache) lookup(a *Account, publisher *auth.Policy, subj []byte) *route {
-	generation := a.generation.Load()
-	if r := c.last; r != nil && r.answers(a, generation, publisher, subj) {
-		return r
-	}
-	hash := maphash.Bytes(routeSeed, subj) + a.number
-	if publisher != nil {
-		hash += uint64(len(c.slots) / 2) // apart from the same subject looked up for no one
-	}
-	slot := &c.slots[hash%uint64(len(c.slots))]
-	r := *slot
-	if r == nil || !r.answers(a, generation, publisher, subj) {
-		if r == nil || r.inUse > 0 {
-			r = new(route)
-			*slot = r
-		}
-		r.decide(a, publisher, subj)
-	}
-	c.last = r
-	return r
-}
-
-func (r *route) answers(a *Account, generation uint64, publisher *auth.Policy, subj []byte) bool {
-	return r.account == a && r.generation == generation && r.publisher == publisher && bytes.Equal(r.subject, subj)
-}
-
 // decide fills in the route of subj in a.
 func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
 	r.account, r.publisher, r.subject = a, publisher, append(r.subject[:0], subj...)
@@ -89,7 +52,10 @@ func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
 	a.mu.RLock()
 	r.generation = a.generation.Load()
 	r.mapping = a.mappings.find(subj)
-	r.subs = a.index.Match(r.subs[:0], subj)
+	r.subs, r.stem = a.index.MatchStem(r.subs[:0], subj)
+	if publisher != nil || len(a.mappings) > 0 || r.reserved || r.malformed {
+		r.stem = len(subj)
+	}
 	kept, others := r.subs[:0], false
 	for _, s := range r.subs {
 		switch {
@@ -106,6 +72,7 @@ func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
 	}
 	r.subs = kept
 	a.mu.RUnlock()
+	r.dots = countDots(subj[r.stem:])
 	r.onlyClients = !others && len(r.groups)+len(r.links) == 0
 	r.plain = r.verdict.Allowed && !r.malformed && !r.reserved && r.mapping == nil
 }
@@ -118,7 +85,11 @@ func (r *route) admits(s *Subscription) bool {
 	case r.reserved && s.kind == kindClient && r.account.sharesEvents && !strings.HasPrefix(s.pattern, "$SYS."):
 		return false
 	}
-	return s.filter == nil || s.filter.Receive(r.subject, s.queue).Allowed
+	if s.filter == nil {
+		return true
+	}
+	r.stem = len(r.subject) // a deny rule may look at any token
+	return s.filter.Receive(r.subject, s.queue).Allowed
 }
 
 // addGroup adds a queue group's members on one pattern. Members that share a name are

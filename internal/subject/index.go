@@ -95,28 +95,41 @@ func (x *Index[T]) Match(dst []T, subject []byte) []T {
 
 // MatchString is [Index.Match] for a string.
 func (x *Index[T]) MatchString(dst []T, subject string) []T {
-	if x.size == 0 || subject == "" {
-		return dst
-	}
-	return x.match(dst, root, subject)
+	unread := 0
+	return x.match(dst, root, subject, &unread)
+}
+
+// MatchStem is [Index.Match] that also returns the length of the stem: the leading
+// tokens, with their dots, that were compared with a literal. Until the index changes,
+// any subject with that stem and as many tokens after it has the same matches.
+func (x *Index[T]) MatchStem(dst []T, subject []byte) (matches []T, stem int) {
+	unread := len(subject)
+	dst = x.match(dst, root, view(subject), &unread)
+	return dst, len(subject) - unread
 }
 
 // match collects what lies below at for the remaining tokens. It recurses
 // only where both a literal and "*" lead on.
-func (x *Index[T]) match(dst []T, at nodeID, subject string) []T {
+func (x *Index[T]) match(dst []T, at nodeID, subject string, unread *int) []T {
+	if x.size == 0 || at == root && subject == "" {
+		return dst
+	}
 	for {
 		n := &x.nodes[at]
 		if n.tail != none {
 			dst = x.nodes[n.tail].appendValues(dst)
 		}
 		token, rest, more := cut(subject)
-		next := x.literalChild(at, token)
+		var next nodeID
+		if n.near[0]|n.near[1] != none || n.far > 0 {
+			next, *unread = x.literalChild(at, token), min(*unread, len(rest))
+		}
 		switch {
 		case n.star == none:
 		case next == none:
 			next = n.star
 		case more:
-			dst = x.match(dst, n.star, rest)
+			dst = x.match(dst, n.star, rest, unread)
 		default:
 			dst = x.nodes[n.star].appendValues(dst)
 		}
