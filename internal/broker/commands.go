@@ -142,10 +142,7 @@ func (s *Session) subscribe(b *Batch, cmd *wire.Command) {
 		s.send(b, wire.InvalidSubject.Line())
 		return
 	}
-	text := string(cmd.Subject) + string(cmd.Queue) + string(cmd.SID) // one allocation for the three
-	endOfQueue := len(cmd.Subject) + len(cmd.Queue)
-	sub := &Subscription{kind: kindClient, session: s, pattern: text[:len(cmd.Subject)], queue: text[len(cmd.Subject):endOfQueue], sid: text[endOfQueue:]}
-
+	sub := newClientSubscription(s, cmd)
 	if refusal := s.register(sub); refusal != "" {
 		s.log(slog.LevelWarn, "subscription refused", "reason", refusal)
 		s.send(b, refusal.Line())

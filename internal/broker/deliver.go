@@ -59,11 +59,9 @@ func (b *Batch) followGroupsAndLinks(r *route, m *Message) (receivers int) {
 		if m.fromFar && !slices.Contains(m.queues, g.name) || m.Queue != "" && m.Queue != g.name {
 			continue
 		}
-		group := recipient{who: r.account, queue: g.name}
-		if m.served != nil && m.wasServed(group) {
+		if m.served != nil && m.wasServed(recipient{r.account, g.name}) {
 			continue
 		}
-		g.turn++
 		if n := b.deliverToOne(g, m); n > 0 {
 			receivers += n
 		} else if len(g.remote) > 0 && !m.fromFar {
@@ -75,7 +73,7 @@ func (b *Batch) followGroupsAndLinks(r *route, m *Message) (receivers int) {
 			continue
 		}
 		if m.served != nil {
-			m.serve(group)
+			m.serve(recipient{r.account, g.name})
 		}
 	}
 	switch {
@@ -94,17 +92,16 @@ func (b *Batch) followGroupsAndLinks(r *route, m *Message) (receivers int) {
 // deliverToOne takes the members in turn, passing over those that have fallen behind
 // unless all have.
 func (b *Batch) deliverToOne(g *groupRoute, m *Message) int {
-	n := uint32(len(g.near))
-	for _, choosy := range [...]bool{true, false} {
-		for i := range n {
-			s := g.near[(g.turn+i)%n]
-			if choosy && s.kind == kindClient && s.session.conn.BackedUp() {
-				continue
-			}
-			if b.deliver(s, m) > 0 {
-				g.turn += i // or the next member would get the shares of those passed over
-				return 1
-			}
+	for tries, n := 0, len(g.near); tries < 2*n; tries++ {
+		s := g.near[g.next]
+		if g.next++; g.next == n {
+			g.next = 0
+		}
+		if tries < n && s.kind == kindClient && s.session.conn.BackedUp() {
+			continue
+		}
+		if b.deliver(s, m) > 0 {
+			return 1
 		}
 	}
 	return 0

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"math/rand/v2"
 	"slices"
 	"sync"
 
@@ -71,11 +72,11 @@ func (s *Subscription) advertised() bool { return !s.local && s.kind != kindRemo
 
 // pickRemote chooses among a group's links in proportion to their members.
 func pickRemote(g *groupRoute) *Subscription {
-	total := uint32(0)
+	total := int32(0)
 	for _, s := range g.remote {
-		total += uint32(s.weight.Load())
+		total += s.weight.Load()
 	}
-	at := int32(g.turn % total)
+	at := rand.Int32N(total)
 	for _, s := range g.remote {
 		if at -= s.weight.Load(); at < 0 {
 			return s

@@ -38,7 +38,7 @@ type route struct {
 type groupRoute struct {
 	name         string
 	near, remote []*Subscription // shared with the index: never written to
-	turn         uint32
+	next         int             // the near member whose turn it is
 }
 
 // decide fills in the route of subj in a.
@@ -72,6 +72,10 @@ func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
 	}
 	r.subs = kept
 	a.mu.RUnlock()
+	for i := range r.groups {
+		// A route may serve a single message, so each starts with a member of its own.
+		r.groups[i].next = rand.IntN(max(1, len(r.groups[i].near)))
+	}
 	r.dots = countDots(subj[r.stem:])
 	r.onlyClients = !others && len(r.groups)+len(r.links) == 0
 	r.plain = r.verdict.Allowed && !r.malformed && !r.reserved && r.mapping == nil
@@ -109,7 +113,7 @@ func (r *route) addGroup(name string, g *queueGroup) {
 			return
 		}
 	}
-	r.groups = append(r.groups, groupRoute{name: name, near: near, remote: remote, turn: rand.Uint32()})
+	r.groups = append(r.groups, groupRoute{name: name, near: near, remote: remote})
 }
 
 // without leaves list as it is, since routes may be reading it.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/dotbus/dotbus/internal/auth"
 	"github.com/dotbus/dotbus/internal/subject"
@@ -35,10 +36,23 @@ type Subscription struct {
 	filter *auth.Policy
 	// The lock of the session's connection guards these. A limit of 0 is none.
 	delivered, limit int
+	shortSID         [8]byte // holds the text of sid, if it fits
 
 	account        *Account
 	pattern, queue string
-	*other         // nil for a client's
+	*other                  // nil for a client's
+	_              [16]byte // makes it two whole cache lines, so that the first is not split
+}
+
+// newClientSubscription copies what it needs of a SUB command.
+func newClientSubscription(s *Session, cmd *wire.Command) *Subscription {
+	sub := &Subscription{kind: kindClient, session: s, pattern: string(cmd.Subject), queue: string(cmd.Queue)}
+	if len(cmd.SID) <= len(sub.shortSID) {
+		sub.sid = unsafe.String(&sub.shortSID[0], copy(sub.shortSID[:], cmd.SID)) //nolint:gosec // never written again
+	} else {
+		sub.sid = string(cmd.SID)
+	}
+	return sub
 }
 
 // other is the part of a subscription that only kinds other than kindClient have.
