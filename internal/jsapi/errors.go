@@ -120,6 +120,7 @@ var (
 	ErrWrongStream               = &Error{400, 10060, "expected stream does not match"}
 	ErrWrongLastMsgID            = &Error{400, 10070, "wrong last msg ID: "}
 	ErrWrongLastSeq              = &Error{400, 10071, "wrong last sequence: "}
+	ErrLastSeqInFlight           = &Error{400, 10164, "wrong last sequence"}
 	ErrExpectedSubjectSeqMissing = &Error{400, 10193, "missing sequence for expected last sequence per subject"}
 	ErrRollup                    = &Error{500, 10111, ""}
 	ErrTTLInvalid                = &Error{400, 10165, "invalid per-message TTL"}

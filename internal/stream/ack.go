@@ -65,10 +65,10 @@ func (c *Consumer) land(f *flight) {
 	oldest := f == c.unacked.first()
 	c.unacked.remove(f)
 	if next := c.unacked.first(); next == nil {
-		c.floor = position{stream: c.next - 1, consumer: c.delivered}
+		c.floor = Position{Stream: c.next - 1, Consumer: c.delivered}
 		c.timers, c.due = flat.Shrink(c.timers[:0]), flat.Shrink(c.due[:0])
 	} else if oldest {
-		c.floor = position{stream: next.seq - 1, consumer: next.consumerSeq - 1}
+		c.floor = Position{Stream: next.seq - 1, Consumer: next.consumerSeq - 1}
 	}
 }
 
@@ -153,10 +153,14 @@ func (c *Consumer) deadlineOf(f *flight) int64 {
 	if f.stage == delayed {
 		return f.at
 	}
+	return after(f.at, c.waitFor(f))
+}
+
+func (c *Consumer) waitFor(f *flight) time.Duration {
 	if steps := c.config.Backoff; len(steps) > 0 {
-		return after(f.at, steps[min(max(f.deliveries, 1), uint32(len(steps)))-1])
+		return steps[min(max(f.deliveries, 1), uint32(len(steps)))-1]
 	}
-	return after(f.at, c.config.AckWait)
+	return c.config.AckWait
 }
 
 // firstDue returns the lowest message that is to be delivered again, or nil.

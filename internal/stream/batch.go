@@ -53,6 +53,7 @@ const (
 	OpSkipTo
 	OpAtomic
 	OpFire
+	OpLose
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -115,26 +116,6 @@ func (b *Batch) Publish(subject, header, payload []byte) {
 	b.message(subject, header, payload)
 }
 
-// Origin says where a copied message comes from.
-type Origin struct {
-	// Seq and Time, unless zero, are the message's own, as for a mirror or a
-	// restore. A sequence that the stream has passed makes it a duplicate.
-	Seq  uint64
-	Time int64
-	// Source, unless empty, names a source, and SourceSeq the message's place in it.
-	// A place at or before the last one copied makes it a duplicate.
-	Source    string
-	SourceSeq uint64
-}
-
-// Copy offers a message that another stream has already accepted, so its
-// Nats-Expected-* headers are not judged again.
-func (b *Batch) Copy(from Origin, subject, header, payload []byte) {
-	b.add(OpCopy, from.Seq, uint64(from.Time), from.SourceSeq)
-	b.bytes([]byte(from.Source))
-	b.message(subject, header, payload)
-}
-
 // SkipTo raises the stream's last sequence to last without storing anything.
 func (b *Batch) SkipTo(last uint64) { b.add(OpSkipTo, last) }
 
@@ -146,6 +127,10 @@ func (b *Batch) Purge(r jsapi.PurgeRequest) {
 
 // DeleteMsg removes one message. erase comes back in its Removal.
 func (b *Batch) DeleteMsg(seq uint64, erase bool) { b.add(OpDeleteMsg, seq, flag(erase)) }
+
+// Lose removes a message whose bytes are beyond repair, whatever the config
+// forbids, and lists it in the stream's info.
+func (b *Batch) Lose(seq uint64) { b.add(OpLose, seq) }
 
 // SetConfig gives the stream a resolved config, unless it has that version or a later one.
 func (b *Batch) SetConfig(config *jsapi.StreamConfig, version uint64) {

@@ -25,6 +25,7 @@ const (
 	partIDs                                // a chunk of the duplicate window
 	partConsumerConfig                     // what seldom changes, by consumer id
 	partConsumerState                      // position and flights, by consumer id
+	partNotes                              // a page of notes
 
 	kindShift = 56
 )
@@ -73,6 +74,7 @@ func (s *State) Checkpoint(all bool, emit func(key uint64, part []byte)) {
 	}
 	s.msgs.Save(all, as(partMessages), as(partSubjects))
 	s.ids.save(all, as(partIDs))
+	s.notes.save(all, as(partNotes))
 
 	list := s.unsaved.consumers
 	if all {
@@ -116,6 +118,7 @@ func (s *State) ChangedBytes() int {
 
 func (s *State) encodeSummary() []byte {
 	part := flat.AppendNumbers(nil, partsFormat, uint64(s.now), s.lastSeq, uint64(s.lastTime), s.purgedBelow, s.logged.made, s.ids.first, s.ids.end)
+	part = flat.AppendColumn(flat.AppendNumbers(part, s.lost.Bytes), s.lost.Msgs)
 	part = flat.AppendNumbers(flat.AppendBytes(part, s.lastMsgID), uint64(len(s.sources)))
 	for _, name := range slices.Sorted(maps.Keys(s.sources)) {
 		part = flat.AppendNumbers(flat.AppendBytes(part, name), s.sources[name])
@@ -131,6 +134,7 @@ func (s *State) decodeSummary(part []byte) error {
 	s.now, s.lastSeq, s.lastTime = int64(r.AtMost(1<<63-1)), r.AtMost(maxSeq), int64(r.Number())
 	s.purgedBelow, s.logged.made = r.AtMost(s.lastSeq+1), r.AtMost(1<<(kindShift-2))
 	s.ids.first, s.ids.end = r.AtMost(maxSeq), r.AtMost(maxSeq)
+	s.lost = jsapi.LostData{Bytes: r.Number(), Msgs: flat.ReadColumn[uint64](&r)}
 	s.lastMsgID, s.logged.now = bytes.Clone(r.Bytes()), s.now
 	if n := r.Count(2); n > 0 {
 		s.sources = make(map[string]uint64, n)
@@ -193,6 +197,8 @@ func (l *loader) take(kind partKind, number uint64, part []byte) error {
 		return l.index.Messages(number, part)
 	case partSubjects:
 		return l.index.Subjects(number, part)
+	case partNotes:
+		return l.notes.load(part)
 	case partIDs:
 		l.ids[number] = bytes.Clone(part)
 	case partConsumerConfig:
@@ -214,6 +220,10 @@ func (l *loader) finish() (err error) {
 		return fmt.Errorf("a part is missing: %w", flat.ErrMalformed)
 	case l.msgs.Last(nil) > l.lastSeq:
 		return fmt.Errorf("a message lies past the last sequence: %w", flat.ErrMalformed)
+	}
+	l.ttls.rebuild(&l.msgs)
+	if l.config != nil && l.config.AllowMsgSchedules {
+		l.schedules.rebuild(&l.msgs)
 	}
 	if err := l.State.ids.load(l.ids); err != nil {
 		return fmt.Errorf("duplicate window: %w", err)

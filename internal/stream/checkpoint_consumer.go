@@ -18,7 +18,7 @@ func (c *Consumer) encodeConfig() []byte {
 }
 
 func (c *Consumer) encodeState() []byte {
-	part := flat.AppendNumbers(nil, c.next, c.delivered, c.floor.stream, c.floor.consumer,
+	part := flat.AppendNumbers(nil, c.next, c.delivered, c.floor.Stream, c.floor.Consumer,
 		uint64(c.lastDelivery), uint64(c.lastAck), flag(c.paused))
 	return c.dead.encode(c.unacked.encode(part))
 }
@@ -71,7 +71,7 @@ func (s *State) loadConsumer(id ConsumerID, config, state []byte) error {
 
 	r = flat.NewReader(state)
 	c.next, c.delivered = r.AtMost(maxSeq+1), r.Number()
-	c.floor = position{stream: r.AtMost(c.next - 1), consumer: r.Number()}
+	c.floor = Position{Stream: r.AtMost(c.next - 1), Consumer: r.Number()}
 	c.lastDelivery, c.lastAck, c.paused = int64(r.Number()), int64(r.Number()), r.Number() != 0
 	c.unacked.decode(&r, c.next, fresh, due)
 	c.dead.decode(&r, c.next, spent, spent)

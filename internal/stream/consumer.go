@@ -16,9 +16,6 @@ type ConsumerID uint64
 // commands go to [State.ApplyLocal] and not into the log.
 func (id ConsumerID) Local() bool { return id&1 != 0 }
 
-// position is a place in the stream and in a consumer's own deliveries.
-type position struct{ stream, consumer uint64 }
-
 // Consumer is a reader of a stream. It belongs to its State and is used under the same lock.
 type Consumer struct {
 	id      ConsumerID
@@ -27,7 +24,7 @@ type Consumer struct {
 
 	next      uint64 // no first delivery will be below it
 	delivered uint64 // the last consumer sequence
-	floor     position
+	floor     Position
 	unacked   flights
 	dead      flights // out of deliveries, and still in the stream
 	paused    bool
@@ -111,10 +108,9 @@ func (c *Consumer) Info(now int64) jsapi.ConsumerInfo {
 		NumPending: c.Pending(),
 		Timestamp:  timeOf(now),
 	}
-	// A purge moves consumers past what it took, without visiting them.
-	purged := max(c.stream.purgedBelow, 1) - 1
-	info.Delivered = jsapi.SequenceInfo{Consumer: c.delivered, Stream: max(c.next-1, purged), LastActive: timeOf(c.lastDelivery)}
-	info.AckFloor = jsapi.SequenceInfo{Consumer: c.floor.consumer, Stream: max(c.floor.stream, purged), LastActive: timeOf(c.lastAck)}
+	info.Delivered.Consumer, info.Delivered.Stream = c.Delivered()
+	info.AckFloor.Consumer, info.AckFloor.Stream = c.floor.Consumer, max(c.floor.Stream+1, c.stream.purgedBelow)-1
+	info.Delivered.LastActive, info.AckFloor.LastActive = timeOf(c.lastDelivery), timeOf(c.lastAck)
 	info.NumAckPending, info.NumRedelivered = c.unacked.len, c.redelivered
 	for f := range c.dead.all() {
 		info.NumRedelivered += int(flag(f.deliveries > 1))

@@ -119,6 +119,10 @@ func (s *State) runOnConsumer(d *decoder, out *Outcome) {
 		if seq := d.Number(); s.target(d, out) {
 			out.Seq, out.Err = s.recent.reset(seq)
 		}
+	case OpImportConsumer:
+		if p := readJSON[Progress](&d.Reader); s.target(d, out) {
+			s.recent.adopt(p)
+		}
 	default:
 		d.Require(false)
 	}
@@ -205,7 +209,7 @@ func (c *Consumer) start() {
 		}
 	}
 	c.next = max(c.next, s.FirstSeq(), 1)
-	c.floor.stream = c.next - 1
+	c.floor.Stream = c.next - 1
 }
 
 // checkExclusive refuses a consumer of a work queue that could get another's messages.

@@ -66,7 +66,7 @@ func (c *Consumer) sendFirst(d *Delivery, now int64) {
 		c.unacked.insert(flight{seq: d.Seq, consumerSeq: d.ConsumerSeq, at: now, deliveries: 1, stage: fresh})
 		return
 	}
-	c.floor = position{stream: d.Seq, consumer: d.ConsumerSeq}
+	c.floor = Position{Stream: d.Seq, Consumer: d.ConsumerSeq}
 	c.stream.release(d.Seq)
 }
 

@@ -24,6 +24,7 @@ func (s *State) Digest() uint64 {
 		buf = flat.AppendNumbers(buf, m.Seq(), uint64(m.Time()), uint64(m.Size()), uint64(m.HeaderSize()),
 			uint64(m.Mark(index.Expiry)), uint64(m.Mark(index.Value)))
 		buf = flat.AppendBytes(buf, s.msgs.Name(m.Subject()))
+		buf = flat.AppendBytes(buf, s.notes.get(m.Seq()))
 		drain(32 << 10)
 	}
 	drain(0)

@@ -5,7 +5,7 @@ import (
 )
 
 // Effects is what applying one entry calls for. Its slices are reused by the
-// next Apply that is given the same Effects, and its bytes point into the entry.
+// next Apply that is given the same Effects, and its bytes point into those or the entry.
 // Nothing in it points into the State, so it may be read outside the State's lock.
 type Effects struct {
 	Proposal uint64 // as given to Seal
@@ -26,6 +26,8 @@ type Effects struct {
 	// Woken lists the watched consumers that may now have something to deliver.
 	// They are watched no longer; see [State.Watch].
 	Woken []ConsumerID
+
+	made []byte // payloads that are not in the entry
 }
 
 // Outcome is the result of one command.
@@ -40,6 +42,7 @@ type Outcome struct {
 	Op        Op
 	Duplicate bool
 	Stop      Stop // why a Deliver ended
+	counted   bool
 }
 
 // Stop says why a Deliver command gave no more.
@@ -123,6 +126,7 @@ func (fx *Effects) reset() {
 		Deliveries: recycle(fx.Deliveries),
 		Events:     recycle(fx.Events),
 		Woken:      recycle(fx.Woken),
+		made:       recycle(fx.made),
 	}
 }
 

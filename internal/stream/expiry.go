@@ -1,23 +1,73 @@
 package stream
 
-// expire removes what has outlived max_age and the duplicate window.
+import (
+	"github.com/dotbus/dotbus/internal/stream/flat"
+	"github.com/dotbus/dotbus/internal/stream/index"
+)
+
+// expire removes what has outlived max_age, its own TTL or the duplicate window.
 func (s *State) expire() {
 	if s.config == nil {
 		return
 	}
 	s.ids.expire(s.now, s.config.DuplicateWindow)
-	for s.config.MaxAge > 0 {
-		m, ok := s.msgs.Seek(s.aged)
-		if !ok || after(m.Time(), s.config.MaxAge) > s.now {
-			break
-		}
-		s.remove(m)
+	for m, at := s.firstToExpire(); at != 0 && at <= s.now; m, at = s.firstToExpire() {
+		s.removeExpired(m)
 	}
 }
 
-func (s *State) nextExpiry() int64 {
-	if m, ok := s.msgs.Seek(s.aged); ok && s.config.MaxAge > 0 {
-		return after(m.Time(), s.config.MaxAge)
+// firstToExpire returns the message that goes next and when, or a time of 0.
+func (s *State) firstToExpire() (first index.Ref, at int64) {
+	if s.config.Sealed {
+		return first, 0
 	}
-	return 0
+	if s.config.MaxAge > 0 {
+		for m := range s.msgs.From(s.aged) {
+			if m.Mark(index.Expiry) != never {
+				first, at = m, max(after(m.Time(), s.config.MaxAge), 1)
+				break
+			}
+			s.aged = m.Seq() + 1
+		}
+	}
+	if m, ttlAt := s.ttls.first(&s.msgs); ttlAt != 0 && (at == 0 || ttlAt < at) {
+		return m, ttlAt
+	}
+	return first, at
+}
+
+// agenda orders messages by one of their marks, where that is a time to come.
+// The marks are the state; the heap is made from them, and may hold more.
+type agenda struct {
+	kind index.Mark
+	heap flat.Heap
+}
+
+func pendingTime(mark int64) bool { return mark > 0 && mark != never }
+
+func (a *agenda) set(msgs *index.Index, m index.Ref, at int64) {
+	msgs.SetMark(m, a.kind, at)
+	if uint64(len(a.heap)) > 2*msgs.Len()+64 {
+		a.rebuild(msgs)
+	} else if pendingTime(at) {
+		a.heap.Push(flat.Timer{At: at, Seq: m.Seq()})
+	}
+}
+
+func (a *agenda) rebuild(msgs *index.Index) {
+	a.heap = nil
+	for m := range msgs.Marked(a.kind) {
+		if at := m.Mark(a.kind); pendingTime(at) {
+			a.heap.Push(flat.Timer{At: at, Seq: m.Seq()})
+		}
+	}
+}
+
+func (a *agenda) first(msgs *index.Index) (m index.Ref, at int64) {
+	for ; len(a.heap) > 0; a.heap.Pop() {
+		if m, ok := msgs.Get(a.heap[0].Seq); ok && m.Mark(a.kind) == a.heap[0].At {
+			return m, a.heap[0].At
+		}
+	}
+	return m, 0
 }

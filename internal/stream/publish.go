@@ -2,21 +2,19 @@ package stream
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 	"strconv"
+	"time"
 
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/stream/index"
 	"github.com/dotbus/dotbus/internal/subject"
-	"github.com/dotbus/dotbus/internal/wire"
 )
 
 var (
-	errMaxMsgs           = jsapi.ErrStoreFailed.Withf("maximum messages exceeded")
-	errMaxBytes          = jsapi.ErrStoreFailed.Withf("maximum bytes exceeded")
-	errMaxMsgsPerSubject = jsapi.ErrStoreFailed.Withf("maximum messages per subject exceeded")
-	errOutOfSequences    = jsapi.ErrStoreFailed.Withf("sequence is too high")
-	errRollupDenied      = jsapi.ErrRollup.Withf("rollup not permitted")
+	errOutOfSequences = jsapi.ErrStoreFailed.Withf("sequence is too high")
+	errRollupDenied   = jsapi.ErrRollup.Withf("rollup not permitted")
 )
 
 // incoming is a message on its way into the stream.
@@ -25,8 +23,13 @@ type incoming struct {
 	crc                      uint32
 
 	// What the header asks for.
-	id     []byte
-	rollup rollup
+	id      []byte
+	rollup  rollup
+	ttl     time.Duration
+	firesAt int64  // if it is a schedule
+	cancels uint64 // the schedule that it ends
+	value   int64  // its Value mark, if it is no schedule
+	note    []byte
 }
 
 type rollup uint8
@@ -39,57 +42,11 @@ const (
 
 func (m *incoming) size() uint64 { return uint64(len(m.subject) + len(m.header) + len(m.payload)) }
 
-// directives are the header fields that the stream acts on. An empty one counts as absent.
-type directives struct {
-	id, rollup                      []byte
-	stream, lastSeq, lastID         []byte // expected
-	lastSubjectSeq, lastSubject     []byte // expected
-	ttl, increment, batch, schedule []byte
-}
-
-func readDirectives(header []byte) (h directives) {
-	if !bytes.Contains(header, []byte("Nats-")) {
-		return h
-	}
-	for name, value := range wire.Fields(header) {
-		var field *[]byte
-		switch string(name) {
-		case "Nats-Msg-Id":
-			field = &h.id
-		case "Nats-Rollup":
-			field = &h.rollup
-		case "Nats-Expected-Stream":
-			field = &h.stream
-		case "Nats-Expected-Last-Sequence":
-			field = &h.lastSeq
-		case "Nats-Expected-Last-Msg-Id":
-			field = &h.lastID
-		case "Nats-Expected-Last-Subject-Sequence":
-			field = &h.lastSubjectSeq
-		case "Nats-Expected-Last-Subject-Sequence-Subject":
-			field = &h.lastSubject
-		case "Nats-TTL":
-			field = &h.ttl
-		case "Nats-Incr":
-			field = &h.increment
-		case "Nats-Batch-Id":
-			field = &h.batch
-		case "Nats-Schedule":
-			field = &h.schedule
-		default:
-			continue
-		}
-		if *field == nil && len(value) > 0 {
-			*field = value
-		}
-	}
-	return h
-}
-
 // publish judges a message and stores it. A refusal changes nothing.
 func (s *State) publish(m *incoming, out *Outcome) {
 	if s.admit(m, out); out.Err == nil && !out.Duplicate {
 		out.Seq, out.Err = s.store(m, s.lastSeq+1, s.nextTime())
+		out.counted = s.config.AllowMsgCounter
 	}
 }
 
@@ -98,10 +55,11 @@ func (s *State) nextTime() int64 { return max(s.now, after(s.lastTime, 1)) }
 
 // admit reads m's header and refuses m, or finds it a duplicate, without changing anything.
 func (s *State) admit(m *incoming, out *Outcome) {
-	if out.Err = s.checkSize(m); out.Err != nil || len(m.header) == 0 {
+	if out.Err = s.checkSize(m); out.Err != nil || len(m.header) == 0 && !s.config.AllowMsgCounter {
 		return
 	}
-	h := readDirectives(m.header)
+	var h directives
+	h.read(m.header)
 	if h.stream != nil && string(h.stream) != s.config.Name {
 		out.Err = jsapi.ErrWrongStream
 		return
@@ -111,9 +69,11 @@ func (s *State) admit(m *incoming, out *Outcome) {
 			return
 		}
 	}
-	if out.Err = s.checkExpectations(m, &h); out.Err == nil {
-		out.Err = s.readRules(m, &h)
+	if out.Err = s.checkInBatch(m, &h); out.Err != nil {
+		return
 	}
+	// None of these changes the state, so all may run and the first refusal stand.
+	out.Err = cmp.Or(s.checkExpectations(m, &h), s.readTTL(m, &h), s.readSchedule(m, &h), s.readIncrement(m, &h), s.readRollup(m, h.rollup))
 }
 
 func (s *State) checkSize(m *incoming) *jsapi.Error {
@@ -156,21 +116,6 @@ func spells(text []byte, n uint64) bool {
 	return err == nil && parsed == n
 }
 
-// readRules notes on m the header fields that change how it is stored.
-func (s *State) readRules(m *incoming, h *directives) *jsapi.Error {
-	switch {
-	case h.ttl != nil:
-		return jsapi.ErrTTLDisabled
-	case h.increment != nil:
-		return jsapi.ErrCounterDisabled
-	case h.batch != nil:
-		return jsapi.ErrAtomicDisabled
-	case h.schedule != nil:
-		return jsapi.ErrSchedulesDisabled
-	}
-	return s.readRollup(m, h.rollup)
-}
-
 func (s *State) readRollup(m *incoming, value []byte) *jsapi.Error {
 	switch {
 	case value == nil:
@@ -196,82 +141,57 @@ func (s *State) store(m *incoming, seq uint64, time int64) (uint64, *jsapi.Error
 		return seq, nil
 	}
 	id := s.msgs.Intern(m.subject)
-	if err := s.checkRoom(m, id); err != nil {
+	oldest, prev, count := s.msgs.Span(id)
+	if err := s.checkRoomFor(m, oldest, count); err != nil {
 		s.msgs.Release(id)
 		return 0, err
 	}
-	_, prev, count := s.msgs.Span(id)
 	// What the message replaces goes first, so a key with one value is never linked to anything.
-	switch limit := s.config.MaxMsgsPerSubject; {
+	switch {
 	case m.rollup == rollupAll:
 		s.empty(seq)
 		id, count = s.msgs.Intern(m.subject), 0
 	case m.rollup == rollupSubject:
 		s.evict(id, count)
-	case limit > 0 && count >= uint64(limit):
-		s.evict(id, count+1-uint64(limit))
+	case s.subjectFull(count):
+		s.evict(id, 1)
 	}
-	s.msgs.Append(seq, time, id, uint32(m.size()), uint32(len(m.header)))
-	s.advance(m, seq, time)
+	if stored := s.msgs.Append(seq, time, id, uint32(m.size()), uint32(len(m.header))); len(m.header) > 0 {
+		s.mark(stored, m)
+	}
 	s.fx.Stored = append(s.fx.Stored, Stored{
 		Seq: seq, Time: time, PrevSeq: prev, Subject: m.subject, Header: m.header, Payload: m.payload, CRC: m.crc,
 	})
 	s.announce(m.subject, seq, id, count == 0)
+	s.advance(m, seq, time)
 	s.trim()
 	return seq, nil
 }
 
+// mark keeps beside a stored message what its header asked for.
+func (s *State) mark(stored index.Ref, m *incoming) {
+	if m.ttl != 0 {
+		s.ttls.set(&s.msgs, stored, after(max(stored.Time(), 0), m.ttl))
+	}
+	if m.firesAt != 0 {
+		s.schedules.set(&s.msgs, stored, m.firesAt)
+	} else if m.value != 0 {
+		s.msgs.SetMark(stored, index.Value, m.value)
+	}
+	if m.note != nil {
+		s.notes.set(stored.Seq(), m.note)
+	}
+}
+
+// advance does what a message does whether or not retention keeps it.
 func (s *State) advance(m *incoming, seq uint64, time int64) {
 	s.lastSeq, s.lastTime, s.lastMsgID = seq, time, append(s.lastMsgID[:0], m.id...)
 	if m.id != nil && s.config.DuplicateWindow > 0 {
 		s.ids.add(m.id, seq, s.now)
 	}
-}
-
-// checkRoom refuses a message that the limits could only make room for by dropping what they must keep.
-func (s *State) checkRoom(m *incoming, id index.SubjectID) *jsapi.Error {
-	c := s.config
-	cost := s.cost(m.size(), 1, flag(len(m.header) > 0))
-	switch {
-	case c.MaxBytes > 0 && cost > uint64(c.MaxBytes):
-		return errMaxBytes // it would be acknowledged and at once discarded, with all before it
-	case s.msgs.Len() >= index.MaxMsgs:
-		return errMaxMsgs
-	case c.Discard != jsapi.DiscardNew:
-		return nil
-	}
-	msgs, size := s.msgs.Len()+1, s.Bytes()+cost
-	if first, _, count := s.msgs.Span(id); c.MaxMsgsPerSubject > 0 && count >= uint64(c.MaxMsgsPerSubject) {
-		if c.DiscardNewPerSubject {
-			return errMaxMsgsPerSubject
-		}
-		if msgs--; c.MaxBytes > 0 {
-			replaced, _ := s.msgs.Get(first)
-			size -= s.costOf(replaced)
+	if m.cancels != 0 {
+		if schedule, ok := s.msgs.Get(m.cancels); ok {
+			s.remove(schedule)
 		}
 	}
-	return s.checkLimits(msgs, size)
-}
-
-func (s *State) checkLimits(msgs, size uint64) *jsapi.Error {
-	switch c := s.config; {
-	case c.MaxMsgs > 0 && msgs > uint64(c.MaxMsgs):
-		return errMaxMsgs
-	case c.MaxBytes > 0 && size > uint64(c.MaxBytes):
-		return errMaxBytes
-	}
-	return nil
-}
-
-// cost is what messages count toward max_bytes: their size, and the overhead
-// that nats-server reports, so that limits mean the same on both.
-func (s *State) cost(size, msgs, withHeader uint64) uint64 {
-	if s.config != nil && s.config.Storage == jsapi.MemoryStorage {
-		return size + 16*msgs
-	}
-	return size + 30*msgs + 4*withHeader
-}
-
-func (s *State) costOf(m index.Ref) uint64 {
-	return s.cost(uint64(m.Size()), 1, flag(m.HeaderSize() > 0))
 }

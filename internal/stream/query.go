@@ -49,6 +49,9 @@ func (s *State) Info() jsapi.StreamState {
 	if m, ok := s.msgs.First(); ok {
 		info.FirstTime, info.NumDeleted = timeOf(m.Time()), int(s.lastSeq+1-info.FirstSeq-info.Msgs)
 	}
+	if len(s.lost.Msgs) > 0 {
+		info.Lost = &jsapi.LostData{Msgs: slices.Clone(s.lost.Msgs), Bytes: s.lost.Bytes}
+	}
 	return info
 }
 

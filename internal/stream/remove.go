@@ -21,6 +21,7 @@ func (s *State) unlist(m index.Ref, withSubject bool) {
 	seq, id := m.Seq(), m.Subject()
 	s.fx.Removed = append(s.fx.Removed, Removal{Seq: seq, Size: m.Size()})
 	s.msgs.Remove(m)
+	s.notes.drop(seq)
 	s.retract(seq, id, withSubject)
 }
 
@@ -36,6 +37,8 @@ func (s *State) evict(id index.SubjectID, n uint64) {
 // empty removes every message. The next will be at first or above.
 func (s *State) empty(first uint64) {
 	s.msgs.Clear()
+	s.notes.clear()
+	s.ttls.heap, s.schedules.heap = nil, nil
 	s.fx.Emptied, s.purgedBelow = first, first
 	s.retractAll()
 }
@@ -133,4 +136,15 @@ func (s *State) deleteMsg(seq uint64, erase bool) *jsapi.Error {
 	s.remove(m)
 	s.fx.Removed[len(s.fx.Removed)-1].Erase = erase
 	return nil
+}
+
+// maxLostListed bounds the damaged messages that a stream's info names; the latest are kept.
+const maxLostListed = 1000
+
+func (s *State) lose(seq uint64) {
+	if m, ok := s.msgs.Get(seq); ok {
+		s.lost.Bytes += s.costOf(m)
+		s.lost.Msgs = append(s.lost.Msgs[max(0, len(s.lost.Msgs)+1-maxLostListed):], seq)
+		s.remove(m)
+	}
 }

@@ -6,7 +6,7 @@ import "github.com/dotbus/dotbus/internal/jsapi"
 func (c *Consumer) reset(seq uint64) (uint64, *jsapi.Error) {
 	s := c.stream
 	if seq == 0 {
-		seq = max(c.floor.stream+1, s.purgedBelow)
+		seq = max(c.floor.Stream+1, s.purgedBelow)
 	} else if err := c.checkReset(seq); err != nil {
 		return 0, err
 	}
@@ -20,7 +20,7 @@ func (c *Consumer) reset(seq uint64) (uint64, *jsapi.Error) {
 		}
 		c.lasts, c.unsaved.config = append(again, c.lasts...), true
 	}
-	c.next, c.delivered, c.floor = seq, 0, position{stream: seq - 1}
+	c.next, c.delivered, c.floor = seq, 0, Position{Stream: seq - 1}
 	c.unacked, c.dead = flights{}, flights{}
 	c.rebuildTimers()
 	c.forgetCaches()

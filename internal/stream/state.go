@@ -27,9 +27,14 @@ type State struct {
 	purgedBelow uint64            // consumers show their position as no lower than this
 	sources     map[string]uint64 // the last sequence copied from each
 
-	msgs index.Index
-	ids  window
-	aged uint64 // every message below it is exempt from max_age
+	msgs  index.Index
+	ids   window
+	notes notes
+	lost  jsapi.LostData
+
+	aged            uint64 // every message below it is exempt from max_age
+	ttls, schedules agenda
+	staged          staging
 
 	consumers
 	unsaved unsaved
@@ -38,7 +43,9 @@ type State struct {
 }
 
 // New returns the state before a log's first entry. It refuses all commands until it has a config.
-func New() *State { return &State{} }
+func New() *State {
+	return &State{ttls: agenda{kind: index.Expiry}, schedules: agenda{kind: index.Value}}
+}
 
 // Split returns the two halves of an entry.
 func Split(entry []byte) (payloads, commands []byte, err error) {
@@ -132,9 +139,31 @@ func (s *State) run(d *decoder, out *Outcome) {
 		}
 	case OpCopy:
 		from := Origin{Seq: d.Number(), Time: int64(d.Number()), SourceSeq: d.Number(), Source: string(d.Bytes())}
-		var m incoming
+		total, m := d.Bytes(), incoming{}
 		if d.message(&m); s.accepts(d, out) {
-			s.copy(from, &m, out)
+			s.copy(from, total, &m, out)
+		}
+	case OpAtomic:
+		messages := make([]incoming, d.Count(8))
+		for i := range messages {
+			d.message(&messages[i])
+		}
+		if s.accepts(d, out) {
+			s.publishAll(messages, out)
+		}
+	case OpFire:
+		due, next := Due{Seq: d.Number(), At: int64(d.Number())}, int64(d.Number())
+		var m *incoming
+		if d.Number() != 0 {
+			m = new(incoming)
+			d.message(m)
+		}
+		if s.accepts(d, out) {
+			s.fire(due, next, m, out)
+		}
+	case OpLose:
+		if seq := d.Number(); s.accepts(d, out) {
+			s.lose(seq)
 		}
 	case OpSkipTo:
 		if last := d.Number(); s.accepts(d, out) {
@@ -194,7 +223,8 @@ func (s *State) NextDeadline() int64 {
 	if s.config == nil {
 		return 0
 	}
-	return earliest(earliest(s.nextExpiry(), s.ids.deadline(s.config.DuplicateWindow)), s.logged.next())
+	_, expiry := s.firstToExpire()
+	return earliest(earliest(expiry, s.ids.deadline(s.config.DuplicateWindow)), s.logged.next())
 }
 
 // NextLocalDeadline is NextDeadline for ApplyLocal.

@@ -37,6 +37,9 @@ type view struct {
 	stamp uint64 // of the last match that found it
 }
 
+// minFlush is how many removals the smallest view lists before its members catch up.
+const minFlush = 64
+
 // join adds c to the view of its filters.
 func (s *State) join(c *Consumer) {
 	filters := slices.Compact(slices.Sorted(slices.Values(c.config.Filters())))
@@ -140,7 +143,10 @@ func (s *State) retract(seq uint64, id index.SubjectID, withSubject bool) {
 		if v.blockedFrom <= seq && seq < v.blockedTo {
 			s.unblock(v)
 		}
-		if v.gone = append(v.gone, seq); len(v.gone) >= 256+len(v.members)/2 {
+		if v.gone == nil {
+			v.gone = make([]uint64, 0, minFlush)
+		}
+		if v.gone = append(v.gone, seq); len(v.gone) >= minFlush+len(v.members)/2 {
 			v.flush()
 		}
 	}

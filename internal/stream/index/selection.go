@@ -200,6 +200,8 @@ func (x *Index) Count(s *Selection, from uint64) (n uint64) {
 	}
 	switch {
 	case split == 0:
+	case total == x.msgs:
+		return x.Count(nil, from)
 	case split*linkCost < min(distance, x.msgs-distance):
 		for id := range x.Subjects(s) {
 			if x.names.record(id).first < from {

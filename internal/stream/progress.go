@@ -1,0 +1,86 @@
+package stream
+
+import (
+	"maps"
+	"math"
+	"slices"
+)
+
+// Progress is how far a consumer has got, in the JSON form that backups hold.
+type Progress struct {
+	Delivered Position            `json:"delivered"`
+	AckFloor  Position            `json:"ack_floor"`
+	Pending   map[uint64]InFlight `json:"pending,omitempty"`
+	// Redelivered counts deliveries after the first. A message that is here but not pending ran out of them.
+	Redelivered map[uint64]uint64 `json:"redelivered,omitempty"`
+}
+
+// Position is a place in a consumer's own deliveries and in the stream.
+type Position struct {
+	Consumer uint64 `json:"consumer_seq"`
+	Stream   uint64 `json:"stream_seq"`
+}
+
+// InFlight is an unacknowledged message's first consumer sequence, and when its wait began.
+type InFlight struct {
+	Sequence  uint64
+	Timestamp int64
+}
+
+// Delivered returns the consumer's last sequence, and the stream's that it has got to.
+func (c *Consumer) Delivered() (consumerSeq, streamSeq uint64) {
+	// A purge moves consumers past what it took, without visiting them.
+	return c.delivered, max(c.next, c.stream.purgedBelow) - 1
+}
+
+// Progress returns the consumer's progress, for [Batch.ImportConsumer].
+func (c *Consumer) Progress() *Progress {
+	c.catchUp()
+	p := &Progress{
+		Delivered: Position{Consumer: c.delivered, Stream: c.next - 1}, AckFloor: c.floor,
+		Pending: map[uint64]InFlight{}, Redelivered: map[uint64]uint64{},
+	}
+	for f := range c.unacked.all() {
+		began := f.at
+		if f.stage == delayed {
+			began -= int64(c.waitFor(f))
+		}
+		if p.Pending[f.seq] = (InFlight{f.consumerSeq, began}); f.deliveries > 1 {
+			p.Redelivered[f.seq] = uint64(f.deliveries - 1)
+		}
+	}
+	for f := range c.dead.all() {
+		p.Redelivered[f.seq] = uint64(max(f.deliveries, 1) - 1)
+	}
+	return p
+}
+
+// ImportConsumer replaces a consumer's progress. To restore a stream, create its
+// consumers, so that retention keeps what they need; copy its messages; then import.
+func (b *Batch) ImportConsumer(id ConsumerID, p *Progress) {
+	b.add(OpImportConsumer, uint64(id))
+	b.bytes(mustJSON(p))
+}
+
+// adopt takes what is usable of a Progress, which may come from anywhere.
+func (c *Consumer) adopt(p *Progress) {
+	from := c.neededFrom()
+	c.next, c.delivered = min(p.Delivered.Stream, maxSeq)+1, p.Delivered.Consumer
+	c.floor = Position{Consumer: min(p.AckFloor.Consumer, c.delivered), Stream: min(p.AckFloor.Stream, c.next-1)}
+	c.unacked, c.dead, c.lasts, c.upTo, c.unsaved.config = flights{}, flights{}, nil, 0, true
+	deliveries := func(seq uint64) uint32 { return uint32(min(p.Redelivered[seq], math.MaxUint32-1)) + 1 }
+	for _, seq := range slices.Sorted(maps.Keys(p.Pending)) {
+		if f := p.Pending[seq]; seq < c.next {
+			c.unacked.insert(flight{seq: seq, consumerSeq: max(f.Sequence, 1), at: f.Timestamp, deliveries: deliveries(seq), stage: sent})
+		}
+	}
+	for _, seq := range slices.Sorted(maps.Keys(p.Redelivered)) {
+		if f := (flight{seq: seq, deliveries: deliveries(seq), stage: spent}); seq < c.next && c.unacked.find(seq) == nil && c.exhausted(&f) {
+			c.dead.insert(f)
+		}
+	}
+	c.rebuildTimers()
+	c.dropUnmatched()
+	c.forgetCaches()
+	c.stream.releaseFrom(c.view.selection, from)
+}
