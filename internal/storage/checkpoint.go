@@ -232,6 +232,7 @@ func (c *checkpoints) commit(changes map[Group]*groupChanges, replayFrom Positio
 	c.lastSize.Store(out.log.size - c.out.log.size)
 	c.out, c.dirtyTail = out, false
 	c.committed(ops, replayFrom)
+	c.store.marks.set(checkpointMark, c.out.next)
 	return nil
 }
 
@@ -260,7 +261,6 @@ func (c *checkpoints) committed(ops []checkpointOp, replayFrom Position) {
 	}
 	c.live.Add(int64(live))
 	c.journalFrom.Store(uint64(replayFrom))
-	c.store.marks.set(checkpointMark, max(c.out.next, c.store.marks.get(checkpointMark)))
 }
 
 func (c *checkpoints) position() Position { return Position(c.journalFrom.Load()) }

@@ -151,6 +151,7 @@ func (c *checkpoints) load() (map[Group][]byte, error) {
 		return nil, err
 	}
 	c.dirtyTail = log.size != c.out.log.size
+	s.marks.set(checkpointMark, c.out.next)
 
 	leftovers = slices.DeleteFunc(leftovers, func(name string) bool { return !strings.HasSuffix(name, tempSuffix) })
 	for _, old := range files[:len(files)-1] {
@@ -257,7 +258,7 @@ func (c *checkpoints) rewriteIfStale() error {
 	}
 	old := c.out
 	c.out, c.index, c.dirtyTail, c.rewriteAt = out, places, false, 0
-	c.committed(nil, c.position())
+	s.marks.set(checkpointMark, c.out.next)
 	return errors.Join(old.file.Close(), s.remove(old.log.name()))
 }
 

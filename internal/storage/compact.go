@@ -221,7 +221,7 @@ func (p *packer) finish() {
 	if p.run.count == 0 {
 		return
 	}
-	p.packed = s2.Encode(p.packed[:cap(p.packed)], p.plain)
+	p.packed = s2.EncodeBetter(p.packed[:cap(p.packed)], p.plain)
 	p.out.mu.Lock()
 	defer p.out.mu.Unlock()
 	p.out.add(&Message{Seq: p.last, Time: int64(p.run.first), Payload: p.packed, CRC: Checksum(p.packed)}, kindPacked, p.run)

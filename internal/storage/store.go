@@ -55,6 +55,7 @@ type Store struct {
 
 	lastSegment atomic.Uint64
 	failure     atomic.Pointer[error]
+	closed      atomic.Bool
 
 	sweepMu sync.Mutex
 
@@ -135,7 +136,7 @@ func (s *Store) Trim() error {
 	return errors.Join(s.sweep(), s.journal.trim(), s.checkpoints.trim(), s.space.trim())
 }
 
-// Err returns an error that wraps ErrFailed once the store has failed, else nil.
+// Err returns nil until the store is closed, or has failed with ErrFailed.
 func (s *Store) Err() error {
 	if err := s.failure.Load(); err != nil {
 		return *err
@@ -158,6 +159,11 @@ func (s *Store) fail(cause error) error {
 // Close releases the directory. It writes no checkpoint: whatever the last one
 // lacks is replayed from the journal.
 func (s *Store) Close() error {
+	if s.closed.Swap(true) {
+		return nil
+	}
+	s.failure.CompareAndSwap(nil, &fs.ErrClosed)
+	s.space.limit.Store(0)
 	s.journal.close()
 	s.files.close()
 	err := s.checkpoints.close()
