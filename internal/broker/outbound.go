@@ -35,7 +35,7 @@ func (s *Session) deliver(b *Batch, sub *Subscription, m *Message) bool {
 		return false
 	}
 	if sub.ended.Load() {
-		s.conn.Commit(buf)
+		s.commit(b, buf) // the flush gives back any buffer that Reserve took
 		return false
 	}
 	s.commit(b, s.appendMessage(buf, b, sub, m))

@@ -19,7 +19,9 @@ func (s *Session) publish(b *Batch, who *login, m *Message) {
 	receivers, taken := 0, true
 	switch {
 	case r.plain && r.onlyClients && (len(r.subs) > 1 || len(b.fanOut.messages) > 0):
-		receivers = b.putOff(r, m)
+		if b.putOff(r, m) {
+			receivers = 1
+		}
 	case r.plain:
 		b.catchUp()
 		receivers = b.follow(r, m)
