@@ -155,14 +155,15 @@ func countIn(payload []byte) []byte {
 	return payload[len(countPrefix) : len(payload)-len(countSuffix)]
 }
 
-// Total returns the counter's value after a publish or atomic batch, or nil if it was not to a counter.
-func (fx *Effects) Total(out *Outcome) []byte {
-	if !out.counted {
+// Total returns the counter's value after a publish or atomic batch, or nil if it
+// was not to a counter. stored is from the same Effects.
+func (o *Outcome) Total(stored []Stored) []byte {
+	if !o.counted {
 		return nil
 	}
-	i, found := slices.BinarySearchFunc(fx.Stored, out.Seq, func(m Stored, seq uint64) int { return cmp.Compare(m.Seq, seq) })
+	i, found := slices.BinarySearchFunc(stored, o.Seq, func(m Stored, seq uint64) int { return cmp.Compare(m.Seq, seq) })
 	if !found {
 		return nil
 	}
-	return countIn(fx.Stored[i].Payload)
+	return countIn(stored[i].Payload)
 }

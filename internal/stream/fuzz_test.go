@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -111,4 +112,29 @@ func TestNewerRulesAreRefused(t *testing.T) {
 	if err := r.Apply(entry, &r.fx); err == nil || r.LastSeq() != 0 {
 		t.Fatalf("got %v with last sequence %d", err, r.LastSeq())
 	}
+}
+
+// Checksums catch damage before it gets here; this is what happens if one does not.
+func TestDamagedPartsNeverPanic(t *testing.T) {
+	parts := save(busyRig(t).State, true, map[uint64][]byte{})
+	for key, part := range parts {
+		for i := range part {
+			for _, flip := range []byte{0x01, 0x06, 0x80} {
+				part[i] ^= flip
+				if s, err := stream.Restore(maps.All(parts)); err == nil {
+					exercise(&rig{State: s, t: labelled{t, fmt.Sprintf("part %#x, byte %d", key, i)}, now: epoch, parts: maps.Clone(parts)})
+				}
+				part[i] ^= flip
+			}
+		}
+	}
+}
+
+type labelled struct {
+	*testing.T
+	label string
+}
+
+func (l labelled) Fatalf(format string, args ...any) {
+	l.T.Fatalf("%s: %s", l.label, fmt.Sprintf(format, args...))
 }

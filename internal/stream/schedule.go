@@ -165,13 +165,10 @@ func (s *State) DueSchedules(now int64, limit int) (due []Due, next int64) {
 }
 
 // Fire fires a schedule, unless it has gone or fired since it was found due.
-// schedule is its stored message, or nil if that is lost, which stops it.
-// sample is the last message on its source subject, or nil.
+// schedule is its stored message; sample is the last on its source subject, or nil.
 func (b *Batch) Fire(due Due, schedule, sample *Message, now int64) {
 	var h directives
-	if schedule != nil {
-		h.read(schedule.Header)
-	}
+	h.read(schedule.Header)
 	var next int64
 	if zone, err := time.LoadLocation(string(h.zone)); err == nil {
 		// Counting from the time that was due keeps an interval from drifting. Firings that were missed are not made up.
@@ -201,7 +198,8 @@ func (b *Batch) Fire(due Due, schedule, sample *Message, now int64) {
 	), sample.Payload)
 }
 
-// fire stores m, if there is one, and then sets the schedule's next time, or ends it if that is 0.
+// fire stores m, if there is one, and then sets the schedule's next time.
+// Without one, a schedule that fired goes, and one that could not stays, stopped.
 func (s *State) fire(due Due, next int64, m *incoming, out *Outcome) {
 	schedule, ok := s.msgs.Get(due.Seq)
 	if !ok || !s.config.AllowMsgSchedules || s.config.Sealed || !pendingTime(due.At) || schedule.Mark(index.Value) != due.At {

@@ -273,8 +273,8 @@ func (p *player) report() {
 			p.say("fired %d at %v", out.Seq, time.Duration(p.now-epoch))
 		case out.Stop != stream.StopFilled:
 			p.say("%s", stops[out.Stop])
-		case p.fx.Total(&out) != nil:
-			p.say("seq %d, total %s", out.Seq, p.fx.Total(&out))
+		case out.Total(p.fx.Stored) != nil:
+			p.say("seq %d, total %s", out.Seq, out.Total(p.fx.Stored))
 		case out.Seq > 0 && out.Op != stream.OpDeleteMsg && len(p.fx.Outcomes) == 1:
 			p.say("seq %d", out.Seq)
 		}
