@@ -173,7 +173,9 @@ func (s *State) putConsumer(config *jsapi.ConsumerConfig, action jsapi.ConsumerA
 	c.paused = c.pauseEnd() > clock.now
 	c.unsaved.config = true
 	c.changed()
-	c.report(ConsumerCreated, nil)
+	if c.report(ConsumerCreated, nil); c.paused {
+		c.report(ConsumerPaused, nil)
+	}
 	return c.id, nil
 }
 

@@ -1,5 +1,8 @@
 package stream
 
+// Paused reports whether deliveries are held back, as of the last entry.
+func (c *Consumer) Paused() bool { return c.paused }
+
 func (c *Consumer) pauseEnd() int64 {
 	if c.config.PauseUntil == nil {
 		return 0

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/stream/flat"
 	"github.com/dotbus/dotbus/internal/stream/index"
 	"github.com/dotbus/dotbus/internal/subject"
 )
@@ -123,10 +124,12 @@ func (s *State) LastPerSubject(filters []string, upTo uint64, limit int) ([]uint
 // Subjects returns one page, by name, of the subjects that match filter, with their message counts.
 func (s *State) Subjects(filter string, offset, limit int) (map[string]uint64, jsapi.Page) {
 	ids := slices.Collect(s.msgs.Subjects(s.msgs.Search(filter)))
-	if offset > 0 || len(ids) > limit {
-		slices.SortFunc(ids, func(a, b index.SubjectID) int { return bytes.Compare(s.msgs.Name(a), s.msgs.Name(b)) })
-	}
-	ids, page := jsapi.Paginate(ids, offset, limit)
+	byName := func(a, b index.SubjectID) int { return bytes.Compare(s.msgs.Name(a), s.msgs.Name(b)) }
+	_, page := jsapi.Paginate(ids, offset, limit)
+	flat.Partition(ids, page.Offset, byName)
+	ids = ids[page.Offset:]
+	flat.Partition(ids, limit, byName)
+	ids = ids[:min(limit, len(ids))]
 	counts := make(map[string]uint64, len(ids))
 	for _, id := range ids {
 		_, _, counts[string(s.msgs.Name(id))] = s.msgs.Span(id)

@@ -240,7 +240,13 @@ func (tr *trial) checkState(t *rapid.T) {
 	for _, msg := range found {
 		counts[msg.subject]++
 	}
-	subjects, _ := s.Subjects(filter, 0, 100)
+	offset := int(upTo(t, 4))
+	for i, name := range slices.Sorted(maps.Keys(counts)) {
+		if i < offset || i >= offset+3 {
+			delete(counts, name)
+		}
+	}
+	subjects, _ := s.Subjects(filter, offset, 3)
 	same(t, "subjects of "+filter, subjects, counts)
 	found = slices.DeleteFunc(found, func(msg modelMsg) bool { return msg.seq < from })
 	same(t, "count of "+filter, s.Count(filter, from), uint64(len(found)))

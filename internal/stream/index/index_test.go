@@ -113,7 +113,7 @@ func (p *pair) check() {
 	if i == 0 {
 		return
 	}
-	for _, filter := range []string{">", "rare", "s.3.*", "*.*.1", "none"} {
+	for _, filter := range []string{">", "rare", "s.3.*", "*.*.1", "none", "*." + p.rows[i/3].subject[2:]} {
 		at := p.rows[p.IntN(i)]
 		from, s := at.seq+p.Uint64N(2), x.Search(filter)
 		m, _ := x.SeekTime(at.time)

@@ -76,18 +76,25 @@ func (x *Index) resolve(s *Selection) *roaring.Bitmap {
 	}
 	s.ids, s.numbering = roaring.New(), x.names.numbering
 	var patterns []string
+	var marks [][]tokenMark
 	for _, filter := range s.filters {
 		if subject.HasWildcard(filter) {
-			patterns = append(patterns, filter)
+			patterns, marks = append(patterns, filter), append(marks, marksOf(filter))
 		} else if id, ok := x.Lookup([]byte(filter)); ok {
 			s.ids.Add(uint32(id))
 		}
 	}
-	if len(patterns) > 0 {
-		matches := matcher(patterns)
-		for id, name := range x.names.all() {
+	if len(patterns) == 0 {
+		return s.ids
+	}
+	matches := matcher(patterns)
+	for i, p := range x.names.pages {
+		if len(x.names.pages) > sieveAbove && !p.mayMatch(marks) {
+			continue
+		}
+		for j, name := range p.all {
 			if matches(name) {
-				s.ids.Add(uint32(id))
+				s.ids.Add(uint32(i*subjectsPerPage + j))
 			}
 		}
 	}

@@ -30,6 +30,7 @@ type subjectPage struct {
 	records []subjectRecord
 	names   []byte
 	garbage int // bytes of names that belong to no record
+	sieve   *sieve
 	changed bool
 }
 
@@ -86,6 +87,9 @@ func (t *subjects) add(hash uint32, name []byte) SubjectID {
 	p := t.pages[id/subjectsPerPage]
 	p.records[id%subjectsPerPage].name = uint32(len(p.names)) + 1
 	p.names, p.changed = flat.AppendBytes(p.names, name), true
+	if p.sieve != nil {
+		p.sieve.add(name)
+	}
 	t.table.Insert(hash, uint32(id))
 	t.edits++
 	return id
@@ -106,11 +110,20 @@ func (t *subjects) extend() SubjectID {
 	return id
 }
 
+// all yields the place and name of each subject in p.
+func (p *subjectPage) all(yield func(int, []byte) bool) {
+	for i := range p.records {
+		if r := &p.records[i]; r.name != 0 && !yield(i, p.name(r)) {
+			return
+		}
+	}
+}
+
 func (t *subjects) all() iter.Seq2[SubjectID, []byte] {
 	return func(yield func(SubjectID, []byte) bool) {
 		for i, p := range t.pages {
-			for j := range p.records {
-				if r := &p.records[j]; r.name != 0 && !yield(SubjectID(i*subjectsPerPage+j), p.name(r)) {
+			for j, name := range p.all {
+				if !yield(SubjectID(i*subjectsPerPage+j), name) {
 					return
 				}
 			}
@@ -168,7 +181,7 @@ func (p *subjectPage) compact() {
 			names = flat.AppendBytes(names, name)
 		}
 	}
-	p.names, p.garbage = names, 0
+	p.names, p.garbage, p.sieve = names, 0, nil
 }
 
 // Tidy numbers the subjects afresh if most numbers are unused, so that a few
