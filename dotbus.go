@@ -42,6 +42,9 @@ func Start(o Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkEmbeddable(opts); err != nil {
+		return nil, err
+	}
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
@@ -90,6 +93,17 @@ func (o Options) load() (*config.Options, error) {
 	return config.Load(o.ConfigFile, override)
 }
 
+// checkEmbeddable refuses the settings that only "dotbus serve" can honour.
+func checkEmbeddable(opts *config.Options) error {
+	switch {
+	case opts.Log.File != "":
+		return errors.New("dotbus: an embedded server takes no log_file; give it a Logger")
+	case opts.PIDFile != "":
+		return errors.New("dotbus: an embedded server takes no pid_file")
+	}
+	return nil
+}
+
 func parseAddress(text string) (config.Address, error) {
 	if text == "" {
 		return config.Address{}, nil
@@ -110,7 +124,15 @@ func (s *Server) URL() string { return s.node.URL() }
 func (s *Server) InProcessConn() (net.Conn, error) { return s.node.Connect() }
 
 // Reload reads ConfigFile again. After an error, the old config stays in force.
-func (s *Server) Reload() error { return s.node.Reload() }
+func (s *Server) Reload() error {
+	return s.node.ReloadWith(func(current *config.Options) (*config.Options, error) {
+		next, err := current.Reload()
+		if err != nil {
+			return nil, err
+		}
+		return next, checkEmbeddable(next)
+	})
+}
 
 // Done is closed when the server has stopped, by Stop or for a fault that Stop returns.
 func (s *Server) Done() <-chan struct{} { return s.node.Done() }

@@ -41,6 +41,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		"Config or ConfigFile":    {Config: "port: 1", ConfigFile: "f"},
 		"Listen or InProcessOnly": {Listen: "127.0.0.1:0", InProcessOnly: true},
 		"not host:port":           {Listen: "4222"},
+		"log_file":                {Config: "log_file: f"},
 		"max_payload":             {Config: "max_paylod: 1"},
 	} {
 		if _, err := dotbus.Start(o); err == nil || !strings.Contains(err.Error(), want) {

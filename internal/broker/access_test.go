@@ -194,3 +194,42 @@ func TestPermissionsJudgeTheMappedSubject(t *testing.T) {
 	s.Login("u").Expect(pub("a", "old.x", "old.denied", "kept"), publishDenied("b"), publishDenied("old.denied"), publishDenied("secret"))
 	admin.Expect("", "MSG new.x 2 0", "MSG unlisted 3 0")
 }
+
+func TestCopiesComeOnceOnAnotherNode(t *testing.T) {
+	nodes := servertest.StartCluster(t, 2, `mappings { "orders.*": [{destination: "orders.v1.$1", copy: true}] }`)
+	far, stream := nodes[1].Login(""), new(sink)
+	subscribe(t, global(nodes[1]), "orders.created", stream)
+	subscribe(t, global(nodes[1]), "orders.v1.created", stream)
+	far.Expect("SUB orders.> both\r\nSUB orders.v1.* new\r\nSUB end end\r\n")
+	servertest.Eventually(t, "interest has spread", func() bool { return global(nodes[0]).HasInterest([]byte("end")) })
+	nodes[0].Login("").Expect(pub("orders.created", "end"))
+	for _, want := range []string{"MSG orders.created both 0", "", "MSG orders.v1.created new 0", "", "MSG end end 0"} {
+		if got := far.Line(); got != want {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+	}
+	if n := stream.messages.Load(); n != 1 {
+		t.Errorf("a receiver on both subjects got %d messages", n)
+	}
+}
+
+func TestFirstMappingWrittenApplies(t *testing.T) {
+	c := servertest.Start(t, `mappings { "a.*": first, "a.b": second, "c.d": first, "c.*": second }`).Login("")
+	c.Expect("SUB * 1\r\n"+pub("a.b", "c.e", "c.d"), "MSG first 1 0", "MSG second 1 0", "MSG first 1 0")
+}
+
+func TestServicesChainAndStreamsDoNot(t *testing.T) {
+	s := servertest.Start(t, `accounts {
+		A { users: [{user: a, password: secret}], exports: [{stream: news}, {service: ask}], mappings { ask: asked } }
+		B { exports: [{stream: news}, {service: ask}], imports: [{stream: {account: A, subject: news}}, {service: {account: A, subject: ask}}] }
+		C { users: [{user: c, password: secret}], imports: [{stream: {account: B, subject: news}}, {service: {account: B, subject: ask}}] }
+	}`)
+	a, c := s.Login("a"), s.Login("c")
+	a.Expect("SUB asked 1\r\n")
+	if !s.Broker().Account("C").HasInterest([]byte("ask")) {
+		t.Error("the service's interest is not seen")
+	}
+	c.Expect("SUB news 1\r\nSUB inbox 2\r\n" + pub("ask inbox"))
+	a.Expect(pub("news", strings.Fields(a.Line())[3]))
+	c.Expect("", "MSG inbox 2 0")
+}

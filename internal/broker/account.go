@@ -27,7 +27,7 @@ type Account struct {
 	groups       map[groupKey]*Subscription
 	count        int // subscriptions of clients and Receivers
 	observers    []*observer
-	mappings     mappings
+	mappings     *subject.Index[*mapping]
 	sharesEvents bool // system events are imported for subscriptions that name $SYS
 
 	slowConsumers atomic.Int64

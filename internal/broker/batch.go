@@ -19,6 +19,7 @@ type Batch struct {
 	depth  int
 
 	incoming Message // the one a client's connection is publishing
+	recalled ledger  // of a copy from another node
 	fanOut   fanOut
 	spent    []*Subscription // have just had their last message
 	taken    int             // 0 once the Receiver that is running has declined
@@ -203,7 +204,7 @@ const maxDepth = 32
 type frame struct {
 	Message
 	subject, reply []byte
-	seen           map[recipient]struct{}
+	seen           ledger
 	crossed        *crossing
 	before         *frame // the crossing before that one
 }

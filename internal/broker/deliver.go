@@ -30,7 +30,7 @@ func (b *Batch) follow(r *route, m *Message) (receivers int) {
 func (b *Batch) deliver(s *Subscription, m *Message) int {
 	switch s.kind {
 	case kindClient:
-		if s.session == m.noEcho || m.served != nil && !m.serve(recipient{who: s}) || !s.session.deliver(b, s, m) {
+		if s.session == m.noEcho || m.served != nil && !m.served.add(s.recipient()) || !s.session.deliver(b, s, m) {
 			return 0
 		}
 		return 1
@@ -39,7 +39,7 @@ func (b *Batch) deliver(s *Subscription, m *Message) int {
 	case kindReplies:
 		return b.crossBack(s.account, m)
 	}
-	if s.ended.Load() || s.local && m.fromFar || m.served != nil && !m.serve(recipient{who: s.identity()}) {
+	if s.ended.Load() || s.local && m.fromFar || m.served != nil && !m.served.add(s.recipient()) {
 		return 0
 	}
 	outer := b.taken
@@ -59,7 +59,7 @@ func (b *Batch) followGroupsAndLinks(r *route, m *Message) (receivers int) {
 		if m.fromFar && !slices.Contains(m.queues, g.name) || m.Queue != "" && m.Queue != g.name {
 			continue
 		}
-		if m.served != nil && m.wasServed(recipient{r.account, g.name}) {
+		if m.served != nil && m.served.has(recipient{r.account, g.name}) {
 			continue
 		}
 		if n := b.deliverToOne(g, m); n > 0 {
@@ -73,11 +73,14 @@ func (b *Batch) followGroupsAndLinks(r *route, m *Message) (receivers int) {
 			continue
 		}
 		if m.served != nil {
-			m.serve(recipient{r.account, g.name})
+			m.served.add(recipient{r.account, g.name})
 		}
 	}
 	switch {
 	case m.fromFar:
+	case out == nil && m.served != nil:
+		out = newForwarding(r.links)
+		fallthrough
 	case out != nil:
 		receivers += out.send(b, r.account, m)
 	default:
@@ -105,23 +108,4 @@ func (b *Batch) deliverToOne(g *groupRoute, m *Message) int {
 		}
 	}
 	return 0
-}
-
-// recipient is whoever must get a message once, though a mapping copies it to several
-// subjects: a client's subscription, a Receiver, or a queue group of an account.
-type recipient struct {
-	who   any
-	queue string
-}
-
-// serve notes that r gets m, and reports whether that is the first time.
-func (m *Message) serve(r recipient) bool {
-	n := len(m.served)
-	m.served[r] = struct{}{}
-	return len(m.served) > n
-}
-
-func (m *Message) wasServed(r recipient) bool {
-	_, ok := m.served[r]
-	return ok
 }

@@ -1,12 +1,6 @@
 package broker
 
-import (
-	"slices"
-	"sync"
-	"sync/atomic"
-
-	"github.com/dotbus/dotbus/internal/subject"
-)
+import "slices"
 
 // HasInterest reports whether anyone would get a message on subj, here, through an
 // import or on another node.
@@ -75,7 +69,7 @@ func (b *Batch) trace(a *Account, m *Message, visit func(r *route, subj []byte) 
 			}
 		}
 		if f != nil {
-			more = b.trace(to, &f.Message, visit)
+			more = b.traceBeyond(to, f, visit)
 			b.pop()
 		}
 	}
@@ -83,133 +77,22 @@ func (b *Batch) trace(a *Account, m *Message, visit func(r *route, subj []byte) 
 	return more
 }
 
-// Watch follows whether a subject has subscribers.
-type Watch struct {
-	account *Account
-	subject []byte
-	queue   string
-	changed func()
-	present atomic.Bool
-
-	mu      sync.Mutex
-	stopped bool
-	places  []place // the subject, and what imports turn it into
-}
-
-type place struct {
-	account *Account
-	subject string
-}
-
-// WatchInterest calls changed whenever HasQueueInterest(subj, queue) may have a new
-// answer, which Present gives. It is called on the goroutine that subscribed or
-// unsubscribed, with no lock held, and must be quick.
-func (a *Account) WatchInterest(subj, queue string, changed func()) *Watch {
-	w := &Watch{account: a, subject: []byte(subj), queue: queue, changed: changed}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.settle()
-	w.update()
-	return w
-}
-
-// Present reports whether the subject has subscribers.
-func (w *Watch) Present() bool { return w.present.Load() }
-
-// Stop ends the watch. A call that another goroutine has begun may still arrive.
-func (w *Watch) Stop() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.stopped = true
-	w.move(nil)
-}
-
-// settle registers the watch wherever a subscription could give it an answer.
-func (w *Watch) settle() {
-	var places []place
-	b := w.account.broker.NewBatch()
-	defer b.Close()
-	b.trace(w.account, &Message{Subject: w.subject}, func(r *route, subj []byte) bool {
-		places = append(places, place{r.account, string(subj)})
+// traceBeyond goes on from a crossing. A request may be mapped there, and then every
+// subject that it can be given is visited.
+func (b *Batch) traceBeyond(a *Account, f *frame, visit func(r *route, subj []byte) bool) bool {
+	via := b.routes.lookup(a, nil, f.Subject).mapping
+	if via == nil || f.final {
+		return b.trace(a, &f.Message, visit)
+	}
+	mapped := b.push(&f.Message)
+	if mapped == nil {
 		return true
-	})
-	w.move(places)
-}
-
-func (w *Watch) move(to []place) {
-	for _, p := range to {
-		p.account.watches.add(p.subject, w)
 	}
-	for _, p := range w.places {
-		p.account.watches.remove(p.subject, w)
-	}
-	w.places = to
-}
-
-func (w *Watch) update() (changed bool) {
-	now := w.account.HasQueueInterest(w.subject, w.queue)
-	return w.present.Swap(now) != now
-}
-
-func (w *Watch) recheck(importsChanged bool) {
-	w.mu.Lock()
-	if importsChanged && !w.stopped {
-		w.settle()
-	}
-	changed := !w.stopped && w.update()
-	w.mu.Unlock()
-	if changed {
-		w.changed()
-	}
-}
-
-// watches lists an account's watches by subject.
-type watches struct {
-	mu        sync.Mutex
-	bySubject map[string][]*Watch
-}
-
-func (ws *watches) add(subj string, w *Watch) {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	if ws.bySubject == nil {
-		ws.bySubject = map[string][]*Watch{}
-	}
-	ws.bySubject[subj] = append(ws.bySubject[subj], w)
-}
-
-func (ws *watches) remove(subj string, w *Watch) {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	list := ws.bySubject[subj]
-	if len(list) == 1 {
-		delete(ws.bySubject, subj)
-		return
-	}
-	i := slices.Index(list, w)
-	ws.bySubject[subj] = slices.Delete(list, i, i+1)
-}
-
-func (ws *watches) matching(pattern string) (found []*Watch) {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	if len(ws.bySubject) == 0 {
-		return nil
-	}
-	if subject.ValidLiteral(pattern) {
-		return slices.Clone(ws.bySubject[pattern])
-	}
-	for subj, list := range ws.bySubject {
-		if subject.Match(pattern, subj) {
-			found = append(found, list...)
+	defer b.pop()
+	for t := range via.outcomes() {
+		if !b.trace(a, mapped.rename(t, &f.Message), visit) {
+			return false
 		}
 	}
-	return found
-}
-
-// recheck follows the coming or going of a subscription to pattern.
-func (ws *watches) recheck(pattern string) {
-	for _, w := range ws.matching(pattern) {
-		w.recheck(false)
-	}
+	return true
 }

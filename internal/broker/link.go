@@ -12,7 +12,8 @@ import (
 type Link interface {
 	// Forward sends m, once, for all the subscribers of account a behind the link: the
 	// plain ones, and one member of each of the queue groups. It is called as
-	// Receiver.Deliver is, and borrows queues too.
+	// Receiver.Deliver is, and borrows queues too. Hand those to PublishRemote unchanged:
+	// they may hold notes for the broker as well as names.
 	Forward(b *Batch, a *Account, m *Message, queues []string)
 }
 
@@ -41,7 +42,7 @@ func (s *Subscription) SetWeight(members int) { s.weight.Store(int32(max(members
 // PublishRemote delivers a message that a Link on another node forwarded, with its
 // queues. That node has applied mappings and imports, and no link gets it again.
 func (b *Batch) PublishRemote(a *Account, m *Message, queues []string) Result {
-	return b.publish(a, m, &a.remote, course{fromFar: true, final: true, queues: queues})
+	return b.publish(a, m, &a.remote, course{fromFar: true, final: true, queues: queues, served: b.recall(a, queues)})
 }
 
 type observer struct {
@@ -104,15 +105,23 @@ func (f *forwarding) add(link Link, queue string) {
 	if i < 0 {
 		i, f.links = len(f.links), append(f.links, link)
 	}
+	f.grow()
+	f.queues[i] = append(f.queues[i], queue)
+}
+
+func (f *forwarding) grow() {
 	for len(f.queues) < len(f.links) {
 		f.queues = append(f.queues, nil)
 	}
-	f.queues[i] = append(f.queues[i], queue)
 }
 
 func (f *forwarding) send(b *Batch, a *Account, m *Message) int {
 	defer forwardings.Put(f)
+	f.grow()
 	for i, link := range f.links {
+		if m.served != nil {
+			f.queues[i] = m.served.forward(f.queues[i], link, a, m.Subject)
+		}
 		link.Forward(b, a, m, f.queues[i])
 		f.queues[i] = f.queues[i][:0]
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"time"
 
 	"github.com/dotbus/dotbus/internal/auth"
 	"github.com/dotbus/dotbus/internal/config"
@@ -14,10 +15,11 @@ import (
 // login is who a client is and what it may do. It never changes: a reload replaces it.
 type login struct {
 	Origin
-	identity *auth.Identity
-	replies  *auth.Replies // nil without allow_responses
-	parser   wire.Parser
-	maxSubs  int
+	identity     *auth.Identity
+	replies      *auth.Replies // nil without allow_responses
+	parser       wire.Parser
+	maxSubs      int
+	pingInterval time.Duration
 }
 
 func (set *settings) accountOf(id *auth.Identity) *Account {
@@ -28,11 +30,12 @@ func (s *Session) newLogin(set *settings, id *auth.Identity) *login {
 	a := set.accountOf(id)
 	limits := set.limits[a.name]
 	return &login{
-		Origin:   Origin{Account: a, ConnID: s.id, User: id.Name, Policy: id.Policy},
-		identity: id,
-		replies:  id.Policy.NewReplies(),
-		parser:   wire.Parser{MaxControlLine: set.Limits.MaxControlLine, MaxPayload: tighter(set.Limits.MaxPayload, limits.MaxPayload)},
-		maxSubs:  tighter(set.Limits.MaxSubscriptions, limits.MaxSubscriptions),
+		Origin:       Origin{Account: a, ConnID: s.id, User: id.Name, Policy: id.Policy},
+		identity:     id,
+		replies:      id.Policy.NewReplies(),
+		parser:       wire.Parser{MaxControlLine: set.Limits.MaxControlLine, MaxPayload: tighter(set.Limits.MaxPayload, limits.MaxPayload)},
+		maxSubs:      tighter(set.Limits.MaxSubscriptions, limits.MaxSubscriptions),
+		pingInterval: set.Limits.PingInterval,
 	}
 }
 
@@ -106,7 +109,7 @@ func (s *Session) logIn(hello *wire.Hello) *login {
 		s.emit(AuthFailed, err)
 		s.fail(wire.AuthorizationViolation)
 	case first:
-		s.timer.Reset(firstPing(set.Limits.PingInterval))
+		s.schedulePing(in.pingInterval)
 		s.log(slog.LevelDebug, "client connected", "name", hello.Name)
 		s.emit(Connected, nil)
 	}

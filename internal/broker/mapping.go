@@ -1,7 +1,9 @@
 package broker
 
 import (
+	"iter"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/subject"
@@ -11,18 +13,19 @@ import (
 // accounts send to a service. It applies once: what it
 // gives is not mapped again, so two mappings may point at each other.
 type mapping struct {
-	source string
+	rank   int                  // of two that match, the one written first applies
 	moves  []config.Destination // at most one of them, by weight, replaces the subject
 	copies []config.Destination // each gets the message as well
 }
 
-// mappings are those of one account, in the order in which they were written.
-type mappings []*mapping
-
-func newMappings(list []config.Mapping) mappings {
-	var all mappings
-	for _, c := range list {
-		m := &mapping{source: c.Source}
+// newMappings indexes an account's mappings by their sources. It returns nil for none.
+func newMappings(list []config.Mapping) *subject.Index[*mapping] {
+	if len(list) == 0 {
+		return nil
+	}
+	all := new(subject.Index[*mapping])
+	for rank, c := range list {
+		m := &mapping{rank: rank}
 		for _, d := range c.Destinations {
 			if d.Copy {
 				m.copies = append(m.copies, d)
@@ -30,19 +33,24 @@ func newMappings(list []config.Mapping) mappings {
 				m.moves = append(m.moves, d)
 			}
 		}
-		all = append(all, m)
+		all.Insert(c.Source, m)
 	}
 	return all
 }
 
-// find returns the first mapping whose source matches subj, or nil.
-func (all mappings) find(subj []byte) *mapping {
-	for _, m := range all {
-		if subject.Match(m.source, subj) {
-			return m
+// findMapping needs the account's lock.
+func (r *route) findMapping() {
+	if r.mapping = nil; r.account.mappings == nil {
+		return
+	}
+	var stem int
+	r.candidates, stem = r.account.mappings.MatchStem(r.candidates[:0], r.subject)
+	r.stem = max(r.stem, stem)
+	for _, m := range r.candidates {
+		if r.mapping == nil || m.rank < r.mapping.rank {
+			r.mapping = m
 		}
 	}
-	return nil
 }
 
 const wholeWeight = 100
@@ -58,6 +66,24 @@ func (m *mapping) move() *subject.Transform {
 	return nil
 }
 
+// outcomes yields every transform that a message may meet, and nil if it may keep its subject.
+func (m *mapping) outcomes() iter.Seq[*subject.Transform] {
+	return func(yield func(*subject.Transform) bool) {
+		moved := 0
+		for _, d := range slices.Concat(m.moves, m.copies) {
+			if !d.Copy {
+				moved += d.Weight
+			}
+			if d.Weight > 0 && !yield(d.Transform) {
+				return
+			}
+		}
+		if moved < wholeWeight {
+			yield(nil)
+		}
+	}
+}
+
 // spread calls send with m under the subject that via gives it and then, unless send
 // returns false, under the subject of each copy.
 func (b *Batch) spread(via *mapping, m *Message, send func(m *Message, isCopy bool) bool) {
@@ -67,11 +93,8 @@ func (b *Batch) spread(via *mapping, m *Message, send func(m *Message, isCopy bo
 	}
 	defer b.pop()
 	if len(via.copies) > 0 && m.served == nil {
-		if f.seen == nil {
-			f.seen = map[recipient]struct{}{}
-		}
-		f.served = f.seen
-		defer clear(f.seen)
+		f.served = &f.seen
+		defer f.seen.reset()
 	}
 	if !send(f.rename(via.move(), m), false) {
 		return

@@ -34,7 +34,7 @@ type course struct {
 	final   bool     // cross no further boundary
 	fromFar bool     // another node sent it: deliver only here, and only to queues
 	queues  []string
-	served  map[recipient]struct{} // who has it already, if a mapping makes copies
+	served  *ledger // who has it already, if a mapping makes copies
 }
 
 // Written returns the subject and reply that the publisher gave, before mappings and imports.

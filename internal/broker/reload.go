@@ -181,7 +181,9 @@ func (s *Session) review(set *settings) bool {
 	in.replies = id.Policy.RenewReplies(old.replies)
 	s.mu.Unlock()
 	s.adopt(in)
-	s.timer.Reset(set.Limits.PingInterval)
+	if in.pingInterval != old.pingInterval {
+		s.schedulePing(in.pingInterval)
+	}
 	if in.parser.MaxPayload != old.parser.MaxPayload {
 		s.announce()
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dotbus/dotbus/internal/auth"
 	"github.com/dotbus/dotbus/internal/subject"
+	"github.com/dotbus/dotbus/internal/wire"
 )
 
 // route is all that is decided about a subject rather than about a message: whether
@@ -28,6 +29,7 @@ type route struct {
 	onlyClients bool         // it leads to nothing but plain subscriptions of clients
 	inUse       int          // deliveries under way, during which it must not be rewritten
 	mapping     *mapping
+	candidates  []*mapping // room for finding it
 
 	subs   []*Subscription // each gets the message
 	groups []groupRoute    // one member of each gets it
@@ -51,9 +53,9 @@ func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
 
 	a.mu.RLock()
 	r.generation = a.generation.Load()
-	r.mapping = a.mappings.find(subj)
 	r.subs, r.stem = a.index.MatchStem(r.subs[:0], subj)
-	if publisher != nil || len(a.mappings) > 0 || r.reserved || r.malformed {
+	r.findMapping()
+	if publisher != nil || r.reserved || r.malformed {
 		r.stem = len(subj)
 	}
 	kept, others := r.subs[:0], false
@@ -137,7 +139,7 @@ func isSystemEvent(subj []byte) bool {
 
 // carriesFilter reports whether subj is an API request, which may end in a pattern.
 func carriesFilter(subj []byte) bool {
-	return hasPrefix(subj, "$JS.") || hasPrefix(subj, "$DOTBUS.")
+	return (hasPrefix(subj, "$JS.") || hasPrefix(subj, "$DOTBUS.")) && wire.FieldSafe(string(subj))
 }
 
 // isAcknowledgement reports whether subj answers a consumer's delivery.

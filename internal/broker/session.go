@@ -95,13 +95,13 @@ func (br *Broker) Accept(conn *transport.Conn) transport.Handler {
 // Closed takes the session out of the broker.
 func (s *Session) Closed(reason error) {
 	br := s.broker
-	s.timer.Stop()
 	var last ConnInfo
 	listeners := *br.listeners.Load()
 	if len(listeners) > 0 {
 		last = s.snapshot(false)
 	}
 	s.dropSubscriptions()
+	s.timer.Stop()
 
 	br.mu.Lock()
 	delete(br.sessions, s.id)
@@ -165,9 +165,13 @@ func (s *Session) tick() {
 	s.timer.Reset(set.Limits.PingInterval)
 }
 
-// firstPing spreads out the pings of clients that connected together.
-func firstPing(interval time.Duration) time.Duration {
-	return interval - rand.N(interval/8+1)
+// schedulePing comes a little early, by chance, to spread out clients that connected together.
+func (s *Session) schedulePing(interval time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.timer.Reset(interval - rand.N(interval/8+1))
+	}
 }
 
 func (s *Session) pong() {

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"fmt"
-	"reflect"
 	"sync/atomic"
 	"unsafe"
 
@@ -109,10 +108,3 @@ func (s *Subscription) Unsubscribe() {
 
 // Subject returns the pattern subscribed to.
 func (s *Subscription) Subject() string { return s.pattern }
-
-func (s *Subscription) identity() any {
-	if reflect.TypeOf(s.receiver).Kind() == reflect.Pointer {
-		return s.receiver
-	}
-	return s
-}

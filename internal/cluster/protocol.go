@@ -152,7 +152,8 @@ const maxMembers = 1 << 20
 //
 //	publisher u64 | account, subject, reply, shown, header, queues | payload
 //
-// where queues is a field that holds one field for each queue group to serve.
+// where queues is a field that holds one field for each string that the broker gave
+// with the message: the queue groups to serve, and its notes about copies.
 type routed struct {
 	publisher                              uint64 // its connection; 0 for a part of the server
 	subject, reply, shown, header, payload []byte
