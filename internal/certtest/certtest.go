@@ -47,20 +47,26 @@ func (a *Authority) Config(certificates ...tls.Certificate) *tls.Config {
 // Files writes a server's files, and returns the lines of a tls block that name them.
 func (a *Authority) Files(t testing.TB) string {
 	t.Helper()
-	dir, server := t.TempDir(), a.Issue("server")
-	var lines string
-	for key, block := range map[string]*pem.Block{
-		"ca_file":   {Type: "CERTIFICATE", Bytes: a.root.Leaf.Raw},
-		"cert_file": {Type: "CERTIFICATE", Bytes: server.Leaf.Raw},
-		"key_file":  {Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(server.PrivateKey))},
-	} {
-		path := filepath.Join(dir, key+".pem")
-		if err := os.WriteFile(path, pem.EncodeToMemory(block), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		lines += fmt.Sprintf("%s: %q\n", key, filepath.ToSlash(path))
+	dir := t.TempDir()
+	if err := a.Write(dir, "server"); err != nil {
+		t.Fatal(err)
 	}
-	return lines
+	return fmt.Sprintf("ca_file: \"%s/ca.pem\"\ncert_file: \"%[1]s/server.pem\"\nkey_file: \"%[1]s/server.key\"\n", filepath.ToSlash(dir))
+}
+
+// Write issues a certificate, and saves NAME.pem, NAME.key and the authority's ca.pem in dir.
+func (a *Authority) Write(dir, name string) error {
+	issued := a.Issue(name)
+	for file, block := range map[string]*pem.Block{
+		"ca.pem":      {Type: "CERTIFICATE", Bytes: a.root.Leaf.Raw},
+		name + ".pem": {Type: "CERTIFICATE", Bytes: issued.Leaf.Raw},
+		name + ".key": {Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(issued.PrivateKey))},
+	} {
+		if err := os.WriteFile(filepath.Join(dir, file), pem.EncodeToMemory(block), 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // sign makes a key and its certificate, which is self-signed if issuer is nil.
