@@ -62,8 +62,8 @@ func (b *Batch) followGroupsAndLinks(r *route, m *Message) (receivers int) {
 		if m.served != nil && m.served.has(recipient{r.account, g.name}) {
 			continue
 		}
-		if n := b.deliverToOne(g, m); n > 0 {
-			receivers += n
+		if b.deliverToOne(g, m) || b.deliverToNewMember(r, g.name, m) {
+			receivers++
 		} else if len(g.remote) > 0 && !m.fromFar {
 			if out == nil {
 				out = newForwarding(r.links)
@@ -94,7 +94,7 @@ func (b *Batch) followGroupsAndLinks(r *route, m *Message) (receivers int) {
 
 // deliverToOne takes the members in turn, passing over those that have fallen behind
 // unless all have.
-func (b *Batch) deliverToOne(g *groupRoute, m *Message) int {
+func (b *Batch) deliverToOne(g *groupRoute, m *Message) bool {
 	for tries, n := 0, len(g.near); tries < 2*n; tries++ {
 		s := g.near[g.next]
 		if g.next++; g.next == n {
@@ -104,8 +104,21 @@ func (b *Batch) deliverToOne(g *groupRoute, m *Message) int {
 			continue
 		}
 		if b.deliver(s, m) > 0 {
-			return 1
+			return true
 		}
 	}
-	return 0
+	return false
+}
+
+// deliverToNewMember covers the moment in which a group's members have all been
+// replaced since r was found: the group never had none, so it must get the message.
+func (b *Batch) deliverToNewMember(r *route, group string, m *Message) bool {
+	if r.generation == r.account.generation.Load() {
+		return false
+	}
+	r = b.routes.lookup(r.account, nil, m.Subject)
+	r.inUse++
+	defer func() { r.inUse-- }()
+	i := slices.IndexFunc(r.groups, func(g groupRoute) bool { return g.name == group })
+	return i >= 0 && b.deliverToOne(&r.groups[i], m)
 }

@@ -239,3 +239,22 @@ func TestSystemEventsWithoutLogins(t *testing.T) {
 	s.Broker().SystemAccount().Publish(on("$SYS.SERVER.x.STATSZ"))
 	c.Expect("", "MSG $SYS.SERVER.x.STATSZ 3 0")
 }
+
+func TestGroupWhoseMembersAreReplacedDuringADelivery(t *testing.T) {
+	a, successor := global(servertest.Start(t, "")), new(sink)
+	join := func(r broker.Receiver) *broker.Subscription {
+		sub, err := a.SubscribeWith(broker.SubscribeOptions{Subject: "work", Queue: "q"}, r)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return sub
+	}
+	first := join(new(sink))
+	subscribe(t, a, "work", broker.ReceiverFunc(func(*broker.Batch, *broker.Message) { // runs before groups are served
+		join(successor)
+		first.Unsubscribe()
+	}))
+	if res := a.Publish(on("work")); res.Receivers != 2 || successor.messages.Load() != 1 {
+		t.Errorf("%d got it, and the new member %d times", res.Receivers, successor.messages.Load())
+	}
+}

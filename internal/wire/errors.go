@@ -1,3 +1,4 @@
+//nolint:errname // these are protocol texts first, and are named as the protocol names them
 package wire
 
 import "strconv"
