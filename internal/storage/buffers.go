@@ -34,13 +34,14 @@ const (
 	// writeBudget bounds the buffers of all streams' unwritten messages.
 	writeBudget  = 32 << 20
 	minChunk     = blockSize
-	chunkClasses = 9
+	chunkClasses = 10
 	maxChunk     = minChunk << (chunkClasses - 1)
 )
 
 // bufferPool lends write buffers whose sizes are powers of two.
 type bufferPool struct {
-	lent atomic.Int64
+	memory *allocator
+	lent   atomic.Int64
 
 	mu   sync.Mutex
 	free [chunkClasses][][]byte
@@ -60,7 +61,7 @@ func (p *bufferPool) get(size int) []byte {
 		p.idle -= size
 		return buf
 	}
-	return alignedBuffer(size)
+	return p.memory.alloc(size)
 }
 
 func (p *bufferPool) put(buf []byte) {
@@ -71,12 +72,17 @@ func (p *bufferPool) put(buf []byte) {
 		free := &p.free[chunkClass(cap(buf))]
 		*free = append(*free, buf)
 		p.idle += cap(buf)
+	} else {
+		p.memory.free(buf)
 	}
 }
 
 func (p *bufferPool) trim() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	for _, buf := range p.free[chunkClass(hugePage)] {
+		p.memory.free(buf)
+	}
 	clear(p.free[:])
 	p.idle = 0
 }

@@ -269,7 +269,7 @@ func (c *checkpoints) trim() error {
 	c.commitMu.Lock()
 	defer c.commitMu.Unlock()
 	err := c.rewriteIfStale()
-	c.out.frame = frameBuilder{}
+	c.out.frame.trim()
 	return err
 }
 

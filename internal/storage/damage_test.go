@@ -161,7 +161,7 @@ func TestRecordInsideAPayloadIsNeverReturned(t *testing.T) {
 	forged := testMessage(9, 2, 20)
 	payload := make([]byte, headSize(&forged))
 	putHead(payload, &forged, kindMessage, 0)
-	payload = append(payload, forged.Payload...)
+	payload = slices.Concat(payload, forged.Payload)
 	m := n.Messages(1)
 	m.Append(Message{Seq: 1, Payload: payload, CRC: Checksum(payload)}, testMessage(1, 2, 20))
 	must(t, m.flushAll())

@@ -34,3 +34,15 @@ func syscallOn(f *os.File, op string, call func(fd int) error) error {
 		}
 	}
 }
+
+// mapHuge returns memory that the kernel may back with huge pages, or nil.
+func mapHuge(size int) []byte {
+	buf, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		return nil
+	}
+	_ = unix.Madvise(buf, unix.MADV_HUGEPAGE) // ordinary pages work too
+	return buf
+}
+
+func unmap(buf []byte) { _ = unix.Munmap(buf) }

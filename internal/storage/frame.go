@@ -126,14 +126,20 @@ func (id frameID) repair(blocks []byte) (firstBad int, whole bool) {
 
 // frameBuilder lays a byte string out in blocks as it is written.
 type frameBuilder struct {
+	memory *allocator // nil for the Go heap
 	blocks []byte
 	length int
 }
 
 func (b *frameBuilder) write(p []byte) {
 	if need := frameSize(b.length + len(p)); need > len(b.blocks) {
-		grown := alignedBuffer(max(need, 2*len(b.blocks)))
+		size := max(need, 2*len(b.blocks))
+		if b.memory != nil && need > maxSmallFrame {
+			size = max(size, hugePage)
+		}
+		grown := b.memory.alloc(size)
 		copy(grown, b.blocks)
+		b.memory.free(b.blocks)
 		b.blocks = grown
 	}
 	for len(p) > 0 {
@@ -155,6 +161,14 @@ func (b *frameBuilder) seal(salt, number uint64) []byte {
 }
 
 func (b *frameBuilder) reset() { b.length = 0 }
+
+// trim gives back the memory of an empty builder.
+func (b *frameBuilder) trim() {
+	if b.length == 0 {
+		b.memory.free(b.blocks)
+		b.blocks = nil
+	}
+}
 
 // logFile is a file of frames. Its name holds all that is needed to read it,
 // so it has no header to damage.

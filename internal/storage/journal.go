@@ -32,6 +32,7 @@ type Journal struct {
 	pending frameBuilder
 	scratch []byte
 	file    File // nil between files
+	direct  File // the same file, once a large frame has needed it
 	current *journalFile
 	offset  int64
 
@@ -49,8 +50,9 @@ type journalFile struct {
 const (
 	maxJournalFile = 16 << 20
 	maxSpareBytes  = 192 << 20
-	// Larger frames extend the file themselves: zeros would cost more than they save.
-	maxPrewrittenFrame = 128 << 10
+	// Larger frames are written around the page cache, and extend the file
+	// themselves: zeros would cost more than they save.
+	maxSmallFrame = 128 << 10
 )
 
 // Append adds a record to those that the next Sync makes durable.
@@ -122,11 +124,11 @@ func (j *Journal) writeFrame() error {
 	f, end := j.current, j.offset+size
 	grows := end > f.size
 	f.size = max(f.size, end)
-	if _, err := j.file.WriteAt(j.pending.seal(f.salt, j.end.Load()), j.offset); err != nil {
+	if err := j.write(j.pending.seal(f.salt, j.end.Load())); err != nil {
 		return err
 	}
 	if grows {
-		if size <= maxPrewrittenFrame {
+		if size <= maxSmallFrame {
 			ahead := max(end, min(end+min(max(end, 128<<10), 2<<20), fileLimit))
 			if err := writeZeros(j.file, end, ahead); err == nil {
 				f.size = ahead
@@ -142,6 +144,20 @@ func (j *Journal) writeFrame() error {
 	j.offset = end
 	j.bytes.Add(size)
 	return nil
+}
+
+func (j *Journal) write(blocks []byte) (err error) {
+	to := j.file
+	if len(blocks) > maxSmallFrame && j.store.direct != 0 {
+		if j.direct == nil {
+			if j.direct, err = j.store.fs.Open(j.current.name(), Direct); err != nil {
+				return err
+			}
+		}
+		to = j.direct
+	}
+	_, err = to.WriteAt(blocks, j.offset)
+	return err
 }
 
 // openFile starts a file at the next frame, recycling a spare if there is one.
@@ -160,7 +176,7 @@ func (j *Journal) openFile() error {
 		f.size = spare.size &^ (blockSize - 1)
 	}
 	j.current, j.offset = f, 0
-	if j.file, err = fs.Open(f.name(), Create|j.store.direct); err != nil {
+	if j.file, err = fs.Open(f.name(), Create); err != nil {
 		return err
 	}
 	return fs.SyncDir(journalDir)
@@ -186,14 +202,16 @@ func (j *Journal) takeSpare(first uint64) (*journalFile, error) {
 }
 
 func (j *Journal) closeFile() {
-	if j.file != nil {
-		_ = j.file.Close() // all that counts in it is synced
+	for _, f := range []File{j.file, j.direct} {
+		if f != nil {
+			_ = f.Close() // all that counts in it is synced
+		}
 	}
 	if j.current != nil {
 		j.current.end = j.end.Load()
 		j.addClosed(j.current)
 	}
-	j.file, j.current = nil, nil
+	j.file, j.direct, j.current = nil, nil, nil
 }
 
 func (j *Journal) addClosed(files ...*journalFile) {
@@ -266,9 +284,7 @@ func (j *Journal) release(below Position, room int64) error {
 // trim gives back the memory and the spare files of a busy spell.
 func (j *Journal) trim() error {
 	j.writeMu.Lock()
-	if j.pending.length == 0 {
-		j.pending = frameBuilder{}
-	}
+	j.pending.trim()
 	j.writeMu.Unlock()
 	return j.release(0, 0)
 }
@@ -277,5 +293,6 @@ func (j *Journal) close() {
 	j.writeMu.Lock()
 	defer j.writeMu.Unlock()
 	j.closeFile()
+	j.pending.trim()
 	j.ready = false
 }

@@ -19,6 +19,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -77,6 +78,9 @@ func Open(fsys FS, opts Options) (*Store, error) {
 	s := &Store{fs: fsys, opts: opts, lock: lock, messages: map[Group]*Messages{}}
 	s.log = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	s.space.store, s.journal.store, s.checkpoints.store, s.files.fs = s, s, s, fsys
+	memory := &allocator{mapped: map[*byte][]byte{}}
+	s.buffers.memory, s.journal.pending.memory = memory, memory
+	runtime.AddCleanup(s, (*allocator).freeAll, memory)
 	s.flushNeeded = make(chan struct{}, 1)
 	if err := s.load(); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -166,6 +170,7 @@ func (s *Store) Close() error {
 	s.space.limit.Store(0)
 	s.journal.close()
 	s.files.close()
+	s.buffers.trim()
 	err := s.checkpoints.close()
 	if f := s.marks.file; f != nil {
 		_ = f.Sync() // marks that lag are still true
