@@ -43,8 +43,8 @@ func (m *Messages) Compact(live Liveness) error {
 	for _, job := range m.plan(live) {
 		if job.live == 0 {
 			m.swap(job.segments, nil, 0)
-		} else if err == nil {
-			err = m.rewrite(job, live)
+		} else if !errors.Is(err, ErrFull) {
+			err = errors.Join(err, m.rewrite(job, live))
 		}
 	}
 	if m.store != nil {

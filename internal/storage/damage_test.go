@@ -175,3 +175,37 @@ func TestRecordInsideAPayloadIsNeverReturned(t *testing.T) {
 		t.Fatalf("Read = %q, %v", got.Payload, err)
 	}
 }
+
+func TestUnreadableSectors(t *testing.T) {
+	pristine, history := storeToDamage(t)
+	for _, f := range filesIn(t, pristine, journalDir, checkpointDir) {
+		for off := int64(0); off < f.Size; off += blockSize {
+			fs := pristine.Crash(nil)
+			must(t, fs.BreakSector(f.Name, off))
+			mustOpen(t, fs).expect(t, history)
+		}
+		fs := pristine.Crash(nil)
+		must(t, errors.Join(fs.BreakSector(f.Name, 0), fs.BreakSector(f.Name, blockSize)))
+		if _, err := openNode(fs, 1); !errors.Is(err, ErrBadSector) {
+			t.Fatalf("with two unreadable blocks in %s: %v", f.Name, err)
+		}
+	}
+
+	// In a segment, the messages around it stay readable, and compaction drops none.
+	n := mustOpen(t, pristine)
+	must(t, pristine.BreakSector(filesIn(t, pristine, segmentDir)[0].Name, 5*blockSize))
+	r, failed := n.Messages(1).Reader(), 0
+	defer r.Close()
+	for seq := range uint64(600) {
+		if _, err := r.Read(seq + 1); errors.Is(err, ErrBadSector) {
+			failed++
+		}
+	}
+	if failed == 0 || failed > 90 {
+		t.Fatalf("%d reads failed", failed)
+	}
+	n.Messages(1).SetCompression(true)
+	if err := n.Messages(1).Compact(n.streams[1]); !errors.Is(err, ErrBadSector) {
+		t.Fatalf("Compact = %v", err)
+	}
+}

@@ -71,7 +71,7 @@ func (s *frameScanner) search() (id frameID, start int64, err error) {
 			// One block usually does; a search through old laps reads in bulk.
 			size := int(min(off-s.end+blockSize, 256<<10))
 			s.ahead, s.aheadAt = sized(s.ahead, size), off
-			if err := readPadded(s.file, s.ahead, off); err != nil {
+			if _, err := s.readBlocks(s.ahead, off); err != nil {
 				return id, -1, err
 			}
 		}
@@ -83,18 +83,39 @@ func (s *frameScanner) search() (id frameID, start int64, err error) {
 	return id, -1, nil
 }
 
+// readBlocks reads whole blocks, with zeros for a lone one that the disk cannot
+// read, whose error it returns first. Two in a row could hide a frame, and may
+// be an outage that will pass, so they are not taken for damage but stop the scan.
+func (s *frameScanner) readBlocks(p []byte, off int64) (unreadable, err error) {
+	if readPadded(s.file, p, off) == nil {
+		return nil, nil
+	}
+	for i := range len(p) / blockSize {
+		block, at := blockAt(p, i), off+int64(i)*blockSize
+		if err := readPadded(s.file, block, at); err != nil {
+			if readPadded(s.file, block, at+blockSize) != nil {
+				return nil, err
+			}
+			clear(block)
+			unreadable = err
+		}
+	}
+	return unreadable, nil
+}
+
 // read returns a frame's byte string, or nil if the frame is beyond repair.
 func (s *frameScanner) read(id frameID, start int64) ([]byte, error) {
 	if start+int64(id.length) > s.log.size+int64(id.length/stripeWidth)+blockSize {
 		return nil, nil // more is missing than the parity could make up for
 	}
 	s.blocks = sized(s.blocks, frameSize(id.length))
-	if err := readPadded(s.file, s.blocks, start); err != nil {
+	unreadable, err := s.readBlocks(s.blocks, start)
+	if err != nil {
 		return nil, err
 	}
 	firstBad, whole := id.repair(s.blocks)
 	if !whole {
-		return nil, nil
+		return nil, unreadable
 	}
 	if firstBad >= 0 && id.number < s.synced {
 		s.report(Damage{File: s.log.name(), Offset: start + int64(firstBad)*blockSize, Repaired: true})

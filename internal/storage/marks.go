@@ -33,11 +33,10 @@ func (m *marks) open(fs FS) (err error) {
 	if m.file, err = fs.Open(marksName, Create); err != nil {
 		return err
 	}
-	err = readPadded(m.file, m.buf[:], 0)
-	if le.Uint32(m.buf[:]) != marksMagic || le.Uint32(m.buf[4:]) != Checksum(m.buf[8:]) {
+	if readPadded(m.file, m.buf[:], 0) != nil || le.Uint32(m.buf[:]) != marksMagic || le.Uint32(m.buf[4:]) != Checksum(m.buf[8:]) {
 		clear(m.buf[:]) // zero is a lower bound too
 	}
-	return err
+	return nil
 }
 
 func (m *marks) get(slot markSlot) uint64 {

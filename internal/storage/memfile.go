@@ -17,6 +17,7 @@ type memData struct {
 	data       []byte // as reads see it
 	allocated  int64
 	syncedSize int
+	broken     []int64          // offsets of unreadable blocks
 	undo       map[int]oldBlock // by offset: what the disk holds where it differs from data
 }
 
@@ -72,6 +73,10 @@ func (d *memData) afterCrash(rng *rand.Rand) memData {
 	return after
 }
 
+func overlaps(off int64, size int) func(block int64) bool {
+	return func(block int64) bool { return block+blockSize > off && block < off+int64(size) }
+}
+
 type memFile struct {
 	fs     *MemFS
 	node   *memNode
@@ -84,6 +89,9 @@ func (f *memFile) ReadAt(p []byte, off int64) (int, error) {
 	defer f.fs.mu.Unlock()
 	if f.closed {
 		return 0, fs.ErrClosed
+	}
+	if slices.ContainsFunc(f.node.broken, overlaps(off, len(p))) {
+		return 0, ErrBadSector
 	}
 	n := copy(p, f.node.data[min(off, int64(len(f.node.data))):])
 	if n < len(p) {
@@ -119,6 +127,7 @@ func (f *memFile) WriteAt(p []byte, off int64) (written int, err error) {
 		if fits := int(max(0, min(int64(len(p)), n.size()+room-off))); fits > 0 {
 			n.touch(int(off), int(off)+fits)
 			n.resize(max(len(n.data), int(off)+fits))
+			n.broken = slices.DeleteFunc(n.broken, overlaps(off, fits))
 			written = copy(n.data[off:], p[:fits])
 		}
 		if written < len(p) {

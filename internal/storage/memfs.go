@@ -17,6 +17,7 @@ import (
 var (
 	ErrPowerCut   = errors.New("simulated power cut")
 	ErrSyncFailed = errors.New("simulated sync failure")
+	ErrBadSector  = errors.New("simulated unreadable sector")
 )
 
 // MemFS is an FS in memory that can lose power, fill up and fail syncs. It
@@ -168,6 +169,17 @@ func (m *MemFS) Corrupt(name string, change func(data []byte) []byte) error {
 	n.undo, n.syncedSize = nil, len(n.data)
 	m.used += n.size()
 	return nil
+}
+
+// BreakSector makes reads of the block at an offset fail until it is written again.
+func (m *MemFS) BreakSector(name string, off int64) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	n, err := m.find(name)
+	if err == nil {
+		n.broken = append(n.broken, off&^(blockSize-1))
+	}
+	return err
 }
 
 // write accounts for one change, unless the power is off.

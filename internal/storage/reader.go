@@ -148,6 +148,9 @@ func (r *Reader) load(seq uint64) error {
 	m.mu.Unlock()
 
 	if err := m.readFile(seg, inFile, sp.start); err != nil {
+		if r.ahead > 0 { // the bad sector may lie in what was only read ahead
+			return r.load(seq)
+		}
 		return err
 	}
 	sp.from = min(sp.from, seq)
