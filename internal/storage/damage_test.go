@@ -192,6 +192,7 @@ func TestUnreadableSectors(t *testing.T) {
 	}
 
 	// In a segment, the messages around it stay readable, and compaction drops none.
+	pristine = pristine.Crash(nil)
 	n := mustOpen(t, pristine)
 	must(t, pristine.BreakSector(filesIn(t, pristine, segmentDir)[0].Name, 5*blockSize))
 	r, failed := n.Messages(1).Reader(), 0
