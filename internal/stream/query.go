@@ -115,6 +115,11 @@ func (s *State) CountRange(first, last uint64) uint64 {
 	return s.msgs.CountBetween(first, min(last, s.lastSeq)+1)
 }
 
+// Usage is CountRange, with the summed lengths of those messages' subjects, headers and payloads.
+func (s *State) Usage(first, last uint64) (msgs, bytes uint64) {
+	return s.CountRange(first, last), s.msgs.SizeBetween(first, min(last, s.lastSeq)+1)
+}
+
 // LastPerSubject returns, in order, the last message up to upTo of each subject
 // that matches a filter. It gives up, with false, on finding more than limit.
 func (s *State) LastPerSubject(filters []string, upTo uint64, limit int) ([]uint64, bool) {

@@ -153,6 +153,25 @@ func (x *Index) CountBetween(first, end uint64) (n uint64) {
 	return n
 }
 
+// SizeBetween returns the sum of the sizes of the messages from first up to, but without, end.
+func (x *Index) SizeBetween(first, end uint64) (sum uint64) {
+	switch x.CountBetween(first, end) {
+	case 0:
+		return 0
+	case x.Len():
+		return x.Size()
+	}
+	for _, p := range x.pages[x.pageOf(first):] {
+		if p.base >= end {
+			break
+		}
+		for _, size := range p.sizes[p.slotFrom(first):p.slotFrom(end)] {
+			sum += uint64(size)
+		}
+	}
+	return sum
+}
+
 // Append adds a message, above every sequence that the index has held, on a
 // subject that Intern or Lookup just gave. size may not be 0.
 func (x *Index) Append(seq uint64, time int64, id SubjectID, size, header uint32) Ref {

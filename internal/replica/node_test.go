@@ -1,0 +1,272 @@
+package replica
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"path"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/dotbus/dotbus/internal/catalog"
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/storage"
+	"github.com/dotbus/dotbus/internal/stream"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const testGroup GroupID = 7
+
+func expectContents(t *testing.T, s *Stream, want map[uint64]string) {
+	t.Helper()
+	got, err := contents(s)
+	if err != nil || !maps.Equal(got, want) {
+		t.Fatalf("the stream holds %d messages (%v), want %d", len(got), err, len(want))
+	}
+}
+
+func TestConfirmedWritesSurvive(t *testing.T) {
+	for name, stop := range map[string]func(single, *storage.MemFS) *storage.MemFS{
+		"a power cut": func(_ single, fs *storage.MemFS) *storage.MemFS { return fs.Crash(rand.New(rand.NewPCG(1, 2))) },
+		"a clean stop": func(n single, fs *storage.MemFS) *storage.MemFS {
+			if err := n.Close(); err != nil {
+				t.Error(err)
+			}
+			return fs
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			fs, want := storage.NewMemFS(), map[uint64]string{}
+			for round := range 3 {
+				n := startSingle(t, fs)
+				c := n.open(testGroup, Spec{})
+				expectContents(t, c.stream, want)
+				for i := range 20 {
+					payload := strconv.Itoa(100*round + i)
+					want[n.must(c, publish(payload)).Seq] = payload
+				}
+				fs = stop(n, fs)
+			}
+			if len(want) != 60 {
+				t.Fatalf("60 publishes got %d sequences", len(want))
+			}
+		})
+	}
+}
+
+func TestCatalogIsCurrentAfterOpen(t *testing.T) {
+	fs := storage.NewMemFS()
+	n := startSingle(t, fs)
+	create := catalog.Command{
+		Op: catalog.Create, Quota: catalog.Quota{Streams: -1, Account: -1, Node: -1},
+		Stream: catalog.Stream{ID: testGroup, Account: "A", Config: &jsapi.StreamConfig{Name: "S"}},
+	}
+	done := make(chan error, 1)
+	n.Catalog().Propose(create.Encode(), func(_ catalog.Result, err error) { done <- err })
+	if err := <-done; err != nil {
+		t.Fatal(err)
+	}
+	state := catalog.New()
+	again, err := Open(Options{FS: fs.Crash(nil), Name: "renamed", Catalog: state})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer again.Close()
+	if state.Stream("A", "S") == nil {
+		t.Fatal("the stream is not in the catalog")
+	}
+}
+
+func TestMemoryStreamsStayOffTheDisk(t *testing.T) {
+	fs := storage.NewMemFS()
+	n := startSingle(t, fs)
+	c := n.open(testGroup, Spec{Memory: true})
+	expectContents(t, c.stream, map[uint64]string{n.must(c, publish("secret")).Seq: "secret"})
+	if err := n.Close(); err != nil || onDisk(t, fs, "secret") {
+		t.Fatalf("the message reached the disk, or Close failed: %v", err)
+	}
+	expectContents(t, startSingle(t, fs).open(testGroup, Spec{Memory: true}).stream, nil)
+}
+
+// files lists all of a disk's files.
+func files(fs *storage.MemFS, dir string) (names []string) {
+	entries, _ := fs.List(dir)
+	for _, e := range entries {
+		if name := path.Join(dir, e.Name); e.IsDir {
+			names = append(names, files(fs, name)...)
+		} else {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func onDisk(t *testing.T, fs *storage.MemFS, text string) (found bool) {
+	t.Helper()
+	for _, name := range files(fs, ".") {
+		_ = fs.Corrupt(name, func(data []byte) []byte { // the file may have gone meanwhile
+			found = found || bytes.Contains(data, []byte(text))
+			return data
+		})
+	}
+	return found
+}
+
+func TestSecureDeleteErasesEveryCopy(t *testing.T) {
+	fs := storage.NewMemFS()
+	n := startSingle(t, fs)
+	c := n.open(testGroup, Spec{})
+	seq := n.must(c, publish("top secret")).Seq
+	kept := n.must(c, publish("public")).Seq
+	if !onDisk(t, fs, "top secret") {
+		t.Fatal("a confirmed message is not on the disk")
+	}
+	n.must(c, func(b *stream.Batch) { b.DeleteMsg(seq, true) })
+	eventually(t, "the message is erased", func() bool { return !onDisk(t, fs, "top secret") })
+	expectContents(t, c.stream, map[uint64]string{kept: "public"})
+}
+
+func TestFailedSyncIsAnsweredAndOutlived(t *testing.T) {
+	fs := storage.NewMemFS()
+	n := startSingle(t, fs)
+	c := n.open(testGroup, Spec{})
+	want := map[uint64]string{n.must(c, publish("before")).Seq: "before"}
+	fs.FailSyncs(1)
+	if _, err := n.try(c, publish("doubtful")); !errors.Is(err, storage.ErrSyncFailed) {
+		t.Fatalf("a write whose sync failed got %v", err)
+	}
+	eventually(t, "writes are taken again", func() bool {
+		o, err := n.try(c, publish("after"))
+		want[o.Seq] = "after"
+		return err == nil
+	})
+	got, err := contents(startSingle(t, fs.Crash(rand.New(rand.NewPCG(3, 4)))).open(testGroup, Spec{}).stream)
+	for seq, payload := range want {
+		if seq != 0 && got[seq] != payload {
+			t.Errorf("message %d is %q (%v), want %q", seq, got[seq], err, payload)
+		}
+	}
+}
+
+// stalledFS holds every sync while its lock is held.
+type stalledFS struct {
+	storage.FS
+	stall sync.RWMutex
+}
+
+type stalledFile struct {
+	storage.File
+	fs *stalledFS
+}
+
+func (fs *stalledFS) Open(name string, mode storage.Mode) (storage.File, error) {
+	f, err := fs.FS.Open(name, mode)
+	if err != nil {
+		return nil, err
+	}
+	return stalledFile{f, fs}, nil
+}
+
+func (f stalledFile) Sync() error {
+	f.fs.stall.RLock()
+	defer f.fs.stall.RUnlock()
+	return f.File.Sync()
+}
+
+func TestPublishersWaitForASlowDisk(t *testing.T) {
+	fs := &stalledFS{FS: storage.NewMemFS()}
+	n := startSingle(t, fs)
+	c := n.open(testGroup, Spec{})
+	var confirmed sync.WaitGroup
+	payload := strings.Repeat("x", 64<<10)
+	fs.stall.Lock()
+	for stuck := false; !stuck; {
+		confirmed.Add(1)
+		c.submit(publish(payload), func(_ stream.Outcome, err error) {
+			if confirmed.Done(); err != nil {
+				t.Error(err)
+			}
+		})
+		if room := c.stream.Backlogged(); room != nil {
+			select {
+			case <-room:
+			case <-time.After(200 * time.Millisecond):
+				stuck = true
+			}
+		}
+		if pending := n.Stats().PendingBytes; pending > maxGroupFlight+3*fullBatch {
+			t.Errorf("%d bytes were accepted while the disk stood still", pending)
+			stuck = true
+		}
+	}
+	fs.stall.Unlock()
+	confirmed.Wait()
+	eventually(t, "nothing is pending", func() bool { return n.Stats().PendingBytes == 0 && c.stream.Backlogged() == nil })
+}
+
+func TestAsyncStreamsDoNotWaitForTheDisk(t *testing.T) {
+	mem := storage.NewMemFS()
+	fs := &stalledFS{FS: mem}
+	n := startSingle(t, fs)
+	c := n.open(testGroup, Spec{Async: true})
+	fs.stall.Lock()
+	want := map[uint64]string{n.must(c, publish("early")).Seq: "early"}
+	fs.stall.Unlock()
+	eventually(t, "it is synced all the same", func() bool { return n.Stats().PendingBytes == 0 })
+	expectContents(t, startSingle(t, mem.Crash(rand.New(rand.NewPCG(5, 6)))).open(testGroup, Spec{}).stream, want)
+}
+
+func TestMessagesExpireWithNoTraffic(t *testing.T) {
+	n := startSingle(t, storage.NewMemFS())
+	c := n.open(testGroup, Spec{})
+	n.must(c, setConfig(2, func(c *jsapi.StreamConfig) { c.MaxAge = 20 * time.Millisecond }))
+	n.must(c, publish("brief"))
+	eventually(t, "it has expired", func() bool {
+		defer c.stream.Unlock()
+		return c.stream.Lock().Msgs() == 0
+	})
+}
+
+func TestSpaceComesBack(t *testing.T) {
+	for name, remove := range map[string]func(single, *client){
+		"purge":  func(n single, c *client) { n.must(c, func(b *stream.Batch) { b.Purge(jsapi.PurgeRequest{}) }) },
+		"delete": func(n single, _ *client) { n.Delete(testGroup) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			fs := storage.NewMemFS()
+			n := startSingle(t, fs)
+			c := n.open(testGroup, Spec{})
+			for range 16 {
+				n.must(c, publish(strings.Repeat("x", 1<<20)))
+			}
+			remove(n, c)
+			eventually(t, "the space is free", func() bool { return fs.Used() < 8<<20 })
+		})
+	}
+}
+
+func TestDeletedStreamAnswersAndStaysGone(t *testing.T) {
+	fs := storage.NewMemFS()
+	n := startSingle(t, fs)
+	c := n.open(testGroup, Spec{})
+	n.Delete(testGroup)
+	eventually(t, "it refuses commands", func() bool {
+		_, err := n.try(c, publish("late"))
+		return errors.Is(err, ErrNotLeader)
+	})
+	answer := make(chan error, 1)
+	c.stream.Barrier(func(err error) { answer <- err })
+	if err := errors.Join(<-answer, n.Close()); !errors.Is(err, ErrClosed) {
+		t.Fatalf("a barrier on a deleted stream got %v", err)
+	}
+	if stored := startSingle(t, fs).Stored(); len(stored) != 0 {
+		t.Fatalf("the disk still has %v", stored)
+	}
+}
