@@ -30,6 +30,10 @@ func (s *Session) touch(b *Batch) {
 // the PONG that confirms an UNSUB, which a draining client relies on, and a limit on
 // its messages is exact however many publishers there are.
 func (s *Session) deliver(b *Batch, sub *Subscription, m *Message) bool {
+	// Routing saw only the inbox of a consumer's delivery. A deny rule holds however the message comes.
+	if len(m.Shown) > 0 && s.login.Load().Policy.Receive(m.Shown, sub.queue).Denied() {
+		return false
+	}
 	buf := s.conn.Reserve(m.frameSize() + len(sub.sid))
 	if buf == nil {
 		return false

@@ -55,7 +55,11 @@ func (d *decoder) user(u *auth.User) setter {
 	return func(v *value) {
 		d.block(v, keys{
 			{"user username", credential(d, &u.Name)},
-			{"password pass", credential(d, &u.Password)},
+			{"password pass", func(v *value) {
+				if v.kind != quoted || v.text != "" { // "" is no accident, and is warned of like no password at all
+					credential(d, &u.Password)(v)
+				}
+			}},
 			{"nkey", scalar(d, &u.NKey, "a public user key, which starts with U", func(s string) (string, bool) {
 				return s, nkeys.IsValidPublicUserKey(s)
 			})},

@@ -32,6 +32,7 @@ var (
 	ErrPedantic              = &Error{400, 10157, "pedantic mode: "}
 	ErrAPILevel              = &Error{412, 10185, "JetStream minimum api level required"}
 	ErrTooManyRequests       = &Error{429, 10167, "too many requests"}
+	ErrPermission            = &Error{403, 19001, "permissions violation for "} // dotbus's own codes start at 19001
 	ErrNotEnabled            = &Error{503, 10076, "JetStream not enabled"}
 	ErrNotEnabledForAccount  = &Error{503, 10039, "JetStream not enabled for account"}
 	ErrAccountNotFound       = &Error{503, 10035, "account not found"}

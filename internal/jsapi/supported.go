@@ -7,13 +7,11 @@ func (c *StreamConfig) checkSupported(v *verdict) {
 	refuse := func(set bool, name string) { v.refusef(set, ErrStreamConfig, "%s is not supported", name) }
 	refuse(c.Mirror != nil, "mirror")
 	refuse(len(c.Sources) > 0, "sources")
-	refuse(c.Compression != NoCompression, "compression")
 	refuse(c.AllowBatched, "allow_batched")
 }
 
 func (c *ConsumerConfig) checkSupported(v *verdict) {
 	refuse := func(set bool, name string) { v.refusef(set, ErrConsumerCreate, "%s is not supported", name) }
-	refuse(c.PriorityPolicy != PriorityNone, "priority_policy")
 	refuse(c.AckPolicy == AckFlowControl, "ack_policy flow_control")
 	refuse(c.Direct, "direct")
 	refuse(c.Sourcing, "sourcing")

@@ -24,6 +24,7 @@ type drainer interface{ LameDuck() }
 func (s *Server) starters() []func() (part, error) {
 	return []func() (part, error){
 		s.openMesh,
+		s.startJetStream,
 		s.startMonitor,
 		s.joinMesh,
 	}

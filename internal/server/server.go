@@ -18,6 +18,7 @@ import (
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/cluster"
 	"github.com/dotbus/dotbus/internal/config"
+	"github.com/dotbus/dotbus/internal/jetstream"
 	"github.com/dotbus/dotbus/internal/transport"
 	"github.com/dotbus/dotbus/internal/wire"
 )
@@ -31,6 +32,7 @@ type Server struct {
 	id, name string
 	log      *slog.Logger
 	opts     atomic.Pointer[config.Options]
+	streams  atomic.Pointer[jetstream.Service]
 	hub      *transport.Hub
 	broker   *broker.Broker
 	mesh     *cluster.Mesh  // nil outside a cluster

@@ -1,0 +1,33 @@
+package jetstream
+
+import "time"
+
+// alarm is a timer that is touched only when its deadline moves closer, and
+// does not run while there is none. It may ring early; its owner then sets it again.
+type alarm struct {
+	timer *time.Timer
+	at    time.Time
+}
+
+type ringer interface{ ring() }
+
+// set has r called by the deadline. The zero time stops the alarm.
+func (a *alarm) set(deadline, now time.Time, r ringer) {
+	switch {
+	case deadline.IsZero():
+		a.stop()
+	case a.at.After(now) && !a.at.After(deadline):
+	case a.timer == nil:
+		a.at, a.timer = deadline, time.AfterFunc(deadline.Sub(now), r.ring)
+	default:
+		a.at = deadline
+		a.timer.Reset(deadline.Sub(now))
+	}
+}
+
+func (a *alarm) stop() {
+	if !a.at.IsZero() {
+		a.at = time.Time{}
+		a.timer.Stop()
+	}
+}

@@ -1,0 +1,335 @@
+package jetstream
+
+import (
+	"bytes"
+	"encoding/json"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/dotbus/dotbus/internal/broker"
+	"github.com/dotbus/dotbus/internal/jetstream/access"
+	"github.com/dotbus/dotbus/internal/jetstream/dispatch"
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/subject"
+	"github.com/dotbus/dotbus/internal/wire"
+)
+
+const (
+	apiPrefix    = "$JS.API."
+	pullEndpoint = "CONSUMER.MSG.NEXT"
+)
+
+// endpoints is the API, by what follows apiPrefix up to the first name.
+var endpoints = map[string]*endpoint{
+	"INFO": {kind: "account_info", run: handle(accountInfo)},
+
+	"STREAM.NAMES":      {kind: "stream_names", run: handle(streamNames)},
+	"STREAM.LIST":       {kind: "stream_list", run: handle(streamList)},
+	"STREAM.CREATE":     {kind: "stream_create", names: 1, audited: true, run: handle(createStream)},
+	"STREAM.UPDATE":     {kind: "stream_update", names: 1, audited: true, run: handle(updateStream)},
+	"STREAM.DELETE":     {kind: "stream_delete", names: 1, audited: true, run: handle(deleteStream)},
+	"STREAM.INFO":       {kind: "stream_info", names: 1, atLeader: true, run: handle(streamInfo)},
+	"STREAM.PURGE":      {kind: "stream_purge", names: 1, atLeader: true, audited: true, run: handle(purgeStream)},
+	"STREAM.MSG.DELETE": {kind: "stream_msg_delete", names: 1, atLeader: true, audited: true, run: handle(deleteMessage)},
+	"STREAM.MSG.GET":    {kind: "stream_msg_get", names: 1, atLeader: true, run: handle(getMessage)},
+	"DIRECT.GET":        {names: 1, tail: true, atLeader: true, quick: directGet},
+
+	"CONSUMER.NAMES":          {kind: "consumer_names", names: 1, atLeader: true, run: handle(consumerNames)},
+	"CONSUMER.LIST":           {kind: "consumer_list", names: 1, atLeader: true, run: handle(consumerList)},
+	"CONSUMER.CREATE":         {kind: "consumer_create", names: 1, tail: true, atLeader: true, audited: true, run: handle(createConsumer)},
+	"CONSUMER.DURABLE.CREATE": {kind: "consumer_create", names: 2, atLeader: true, audited: true, run: handle(createDurable)},
+	"CONSUMER.INFO":           {kind: "consumer_info", names: 2, atLeader: true, run: handle(consumerInfo)},
+	"CONSUMER.DELETE":         {kind: "consumer_delete", names: 2, atLeader: true, audited: true, run: handle(deleteConsumer)},
+	"CONSUMER.UNPIN":          {kind: "consumer_unpin", names: 2, atLeader: true, audited: true, run: handle(unpinConsumer)},
+	pullEndpoint:              {names: 2, atLeader: true, quick: pullMessages},
+}
+
+// endpoint is one kind of request.
+type endpoint struct {
+	kind     string // names the type of its reply
+	names    int    // how many follow it in the subject: none, a stream, or a stream and a consumer
+	tail     bool   // more tokens may follow the names
+	atLeader bool   // it runs where the stream's leader is
+	audited  bool   // it changes something, so each call is told in an advisory
+
+	// run handles a request on a goroutine of its own, and returns a JSON object.
+	run func(r *request) ([]byte, *jsapi.Error)
+	// quick, in place of run, handles it on the client's goroutine, and answers with
+	// messages and statuses. It must not wait.
+	quick func(h *hosted, out *broker.Batch, m *broker.Message, to address)
+}
+
+// address is the part of a request's subject that follows the endpoint.
+type address struct{ stream, consumer, tail []byte }
+
+// after returns the number of tokens that follow the stream's name.
+func (a *address) after() (n int) {
+	if len(a.tail) > 0 {
+		n = subject.CountTokens(a.tail)
+	}
+	return n + min(len(a.consumer), 1)
+}
+
+// route finds the endpoint of a subject without its prefix, or returns nil.
+func route(path []byte) (*endpoint, address) {
+	rest := path
+	for range 3 {
+		_, rest = cutToken(rest)
+		e := endpoints[string(bytes.TrimSuffix(path[:len(path)-len(rest)], []byte{'.'}))]
+		if e == nil {
+			continue
+		}
+		var to address
+		if e.names > 0 {
+			to.stream, rest = cutToken(rest)
+		}
+		if e.names > 1 {
+			to.consumer, rest = cutToken(rest)
+		}
+		if to.tail = rest; len(rest) > 0 && !e.tail || e.names > 0 && len(to.stream) == 0 || e.names > 1 && len(to.consumer) == 0 {
+			break
+		}
+		return e, to
+	}
+	return nil, address{}
+}
+
+// request is a call of the API. It owns its bytes.
+type request struct {
+	service  *Service
+	account  *account
+	endpoint *endpoint
+	origin   *broker.Origin
+	caller   access.Caller
+
+	subject, reply         string
+	stream, consumer, tail string
+	after                  int // tokens that follow the stream's name
+	body                   []byte
+
+	host *hosted // the stream, for an endpoint that runs at its leader
+}
+
+// reader returns the caller's rights in the request's stream.
+func (r *request) reader() *access.Reader { return r.caller.Reader(r.stream, r.after) }
+
+// noBody is the request of an endpoint that takes none.
+type noBody struct{}
+
+// handle makes an endpoint's run of a function from the request's JSON to the reply's.
+func handle[In, Out any](f func(*request, *In) (Out, *jsapi.Error)) func(*request) ([]byte, *jsapi.Error) {
+	return func(r *request) ([]byte, *jsapi.Error) {
+		var in In
+		if err := jsapi.Decode(r.body, &in); err != nil {
+			if _, empty := any(in).(noBody); empty {
+				return nil, jsapi.ErrPayloadNotEmpty
+			}
+			return nil, err
+		}
+		out, err := f(r, &in)
+		if err != nil {
+			return nil, err
+		}
+		return mustJSON(out), nil
+	}
+}
+
+// mustJSON encodes one of our own types, which cannot fail.
+func mustJSON[T any](v T) []byte {
+	text, err := json.Marshal(v)
+	if err != nil {
+		panic(err)
+	}
+	return text
+}
+
+// serveAPI takes every request, on the node where its client is.
+func (a *account) serveAPI(out *broker.Batch, m *broker.Message) {
+	if a.borrows(m.Subject) || !mayAnswer(m) {
+		out.Decline()
+		return
+	}
+	path, plain := bytes.CutPrefix(m.Subject, []byte(apiPrefix))
+	if !plain {
+		path = m.Subject[len(apiPrefix)+len(a.service.domain)+1:]
+	}
+	e, to := route(path)
+	refusal := a.screen(m, e, path, plain)
+	switch {
+	case e != nil && e.quick != nil:
+		a.serveQuick(out, m, e, to, refusal)
+	case refusal != nil:
+		a.requests.Add(1)
+		a.respond(out, e, m.Reply, nil, refusal)
+	default:
+		a.requests.Add(1)
+		r := a.newRequest(m, e, to)
+		if !a.service.enqueue(len(r.body), r.serve) {
+			a.respond(out, e, m.Reply, nil, jsapi.ErrTooManyRequests)
+		}
+	}
+}
+
+// mayAnswer reports whether a reply to m would go only where its sender may publish,
+// or to the sender itself.
+func mayAnswer(m *broker.Message) bool {
+	if m.Origin.Policy == nil || len(m.Reply) == 0 {
+		return true
+	}
+	_, reply := m.Written()
+	return m.Origin.MayReplyTo(reply)
+}
+
+// callerOf returns who asks. For a request from another account, the export is the grant.
+func (a *account) callerOf(m *broker.Message) access.Caller {
+	if m.Origin.Policy == nil || m.Origin.Account != a.bus.Load() {
+		return access.Caller{}
+	}
+	return access.Caller{Policy: m.Origin.Policy, Subject: string(m.Subject)}
+}
+
+// screen returns the refusal, if any, that does not depend on what is asked.
+func (a *account) screen(m *broker.Message, e *endpoint, path []byte, plain bool) *jsapi.Error {
+	if !a.enabled() {
+		return jsapi.ErrNotEnabledForAccount
+	}
+	if e == nil {
+		return jsapi.ErrBadRequest.Withf(": %.200q is not a subject of the JetStream API", m.Subject)
+	}
+	if len(m.Header) > 0 {
+		if text := wire.Field(m.Header, "Nats-Required-Api-Level"); text != nil {
+			if level, err := strconv.Atoi(string(text)); err != nil || level > jsapi.Level {
+				return jsapi.ErrAPILevel
+			}
+		}
+	}
+	if !plain { // naming the domain is no way around a deny rule
+		if verdict := a.callerOf(m).Policy.Write(apiPrefix + string(path)); verdict.Denied() {
+			return jsapi.ErrPermission.Withf("this request: %v", verdict)
+		}
+	}
+	return nil
+}
+
+func (a *account) serveQuick(out *broker.Batch, m *broker.Message, e *endpoint, to address, refusal *jsapi.Error) {
+	h := a.stream(to.stream)
+	switch {
+	case len(m.Reply) == 0:
+	case h == nil || !h.serving.Load():
+		out.Decline()
+	case refusal != nil:
+		a.sendStatus(out, m.Reply, statusOf(refusal))
+	default:
+		e.quick(h, out, m, to)
+	}
+}
+
+func (a *account) newRequest(m *broker.Message, e *endpoint, to address) *request {
+	return &request{
+		service: a.service, account: a, endpoint: e, origin: m.Origin, caller: a.callerOf(m),
+		subject: string(m.Subject), reply: string(m.Reply), body: bytes.Clone(m.Payload),
+		stream: string(to.stream), consumer: string(to.consumer), tail: string(to.tail), after: to.after(),
+	}
+}
+
+func (r *request) serve() {
+	body, err := r.execute()
+	out := r.service.broker.NewBatch()
+	defer out.Close()
+	reply := r.account.respond(out, r.endpoint, []byte(r.reply), body, err)
+	if r.endpoint.audited {
+		r.audit(out, reply)
+	}
+}
+
+// execute runs a request where it must run. For an endpoint of one stream, that
+// is at the stream's leader, after whatever the client sent the stream before.
+func (r *request) execute() ([]byte, *jsapi.Error) {
+	if r.endpoint.names > 0 {
+		if err := jsapi.CheckStreamName(r.stream); err != nil {
+			return nil, err
+		}
+	}
+	if r.endpoint.atLeader {
+		if err := r.reachLeader(); err != nil {
+			return nil, err
+		}
+	}
+	return r.endpoint.run(r)
+}
+
+// reachLeader sets r.host, once the stream is served here and has caught up.
+func (r *request) reachLeader() *jsapi.Error {
+	if r.host = r.account.stream([]byte(r.stream)); r.host == nil {
+		return jsapi.ErrStreamNotFound
+	}
+	if err := r.host.awaitLeader(); err != nil {
+		return err
+	}
+	return r.host.settle()
+}
+
+// respond sends and returns the reply: its type, and then the error or the fields of body.
+func (a *account) respond(out *broker.Batch, e *endpoint, to, body []byte, err *jsapi.Error) []byte {
+	head := jsapi.ReplyOf("error")
+	if e != nil {
+		head = jsapi.ReplyOf(e.kind)
+	}
+	if head.Error = err; err != nil {
+		a.apiErrors.Add(1)
+	}
+	reply := mustJSON(head)
+	if len(body) > len("{}") {
+		reply = append(append(reply[:len(reply)-1], ','), body[1:]...)
+	}
+	if len(to) > 0 {
+		out.Publish(a.bus.Load(), &broker.Message{Subject: to, Payload: reply})
+	}
+	return reply
+}
+
+func (a *account) sendStatus(out *broker.Batch, to []byte, s dispatch.Status) {
+	out.Publish(a.bus.Load(), &broker.Message{Subject: to, Header: s.Header})
+}
+
+// statusOf tells a refusal to a client that expects messages and not JSON.
+func statusOf(err *jsapi.Error) dispatch.Status {
+	if err.Is(jsapi.ErrAPILevel) {
+		return dispatch.NewStatus(err.Code, "Required Api Level")
+	}
+	return dispatch.NewStatus(err.Code, err.Description)
+}
+
+// Requests wait their turn in bounded memory. Past these, they are refused.
+const (
+	maxRunningRequests = 256
+	maxQueuedRequests  = 10_000
+	maxQueuedBytes     = 64 << 20
+)
+
+type apiQueue struct {
+	requests, bytes atomic.Int64
+	running         chan struct{}
+}
+
+// enqueue has serve called when its turn comes, unless the queue is full.
+func (s *Service) enqueue(size int, serve func()) bool {
+	q := &s.queue
+	leave := func() {
+		q.requests.Add(-1)
+		q.bytes.Add(-int64(size))
+	}
+	if requests, bytes := q.requests.Add(1), q.bytes.Add(int64(size)); requests > maxQueuedRequests || bytes > maxQueuedBytes {
+		leave()
+		return false
+	}
+	s.workers.start(func() {
+		q.running <- struct{}{}
+		defer func() {
+			<-q.running
+			leave()
+		}()
+		serve()
+	})
+	return true
+}

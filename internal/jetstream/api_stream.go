@@ -1,0 +1,240 @@
+package jetstream
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/dotbus/dotbus/internal/catalog"
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/replica"
+	"github.com/dotbus/dotbus/internal/stream"
+	"github.com/dotbus/dotbus/internal/subject"
+)
+
+type success struct {
+	Success bool `json:"success"`
+}
+
+type createStreamReply struct {
+	*jsapi.StreamInfo
+	DidCreate bool `json:"did_create,omitempty"`
+}
+
+func createStream(r *request, in *jsapi.StreamRequest) (*createStreamReply, *jsapi.Error) {
+	config := &in.StreamConfig
+	if err := r.resolve(in); err != nil {
+		return nil, err
+	}
+	result := catalog.Result{Stream: r.entry(), Conflict: true}
+	if result.Stream == nil {
+		if err := cmp.Or(config.CheckCreate(), r.caller.MayConfigure(config, nil)); err != nil {
+			return nil, err
+		}
+		entry := catalog.Stream{ID: replica.NewGroupID(), Account: r.account.name, Config: config, Created: time.Now().UTC()}
+		result = r.service.propose(&catalog.Command{Op: catalog.Create, Stream: entry, Quota: r.quota(config.Storage)})
+	}
+	switch {
+	case result.Err != nil:
+		return nil, result.Err
+	case result.Conflict && !result.Stream.Config.Equal(config):
+		return nil, jsapi.ErrStreamNameInUse
+	case !result.Conflict:
+		r.account.announceStream("CREATED", "create", r.stream)
+	}
+	info, err := r.describe()
+	return &createStreamReply{info, !result.Conflict}, err
+}
+
+func updateStream(r *request, in *jsapi.StreamRequest) (*jsapi.StreamInfo, *jsapi.Error) {
+	config := &in.StreamConfig
+	if err := r.resolve(in); err != nil {
+		return nil, err
+	}
+	// The change is checked against one version, and again if another got in first.
+	result := catalog.Result{Stream: r.entry(), Conflict: true}
+	for result.Conflict {
+		old := result.Stream
+		if old == nil {
+			return nil, jsapi.ErrStreamNotFound
+		}
+		if err := cmp.Or(config.CheckUpdate(old.Config), r.caller.MayConfigure(config, old.Config)); err != nil {
+			return nil, err
+		}
+		change := catalog.Stream{ID: old.ID, Version: old.Version, Config: config}
+		result = r.service.propose(&catalog.Command{Op: catalog.Update, Stream: change, Quota: r.quota(config.Storage)})
+	}
+	if result.Err != nil {
+		return nil, result.Err
+	}
+	r.account.announceStream("UPDATED", "modify", r.stream)
+	return r.describe()
+}
+
+// resolve completes and checks the config of a create or an update.
+func (r *request) resolve(in *jsapi.StreamRequest) *jsapi.Error {
+	config, quota := &in.StreamConfig, r.account.quota()
+	if config.Name = cmp.Or(config.Name, r.stream); config.Name != r.stream {
+		return jsapi.ErrStreamNameMismatch
+	}
+	if err := config.Resolve(r.service.limits(r.account), in.Pedantic); err != nil {
+		return err
+	}
+	largest := quota.StoreMaxStreamBytes
+	if config.Storage == jsapi.MemoryStorage {
+		largest = quota.MemoryMaxStreamBytes
+	}
+	switch {
+	case config.Replicas > 1:
+		return jsapi.ErrReplicasNeedCluster
+	case config.MaxBytes <= 0 && quota.MaxBytesRequired:
+		return jsapi.ErrMaxBytesRequired
+	case largest > 0 && config.MaxBytes > largest:
+		return jsapi.ErrMaxStreamBytes
+	case quota.MaxConsumers > 0 && config.MaxConsumers > quota.MaxConsumers:
+		return jsapi.ErrMaxConsumers
+	}
+	return nil
+}
+
+func (r *request) quota(kind jsapi.Storage) catalog.Quota {
+	return catalog.Quota{
+		Streams: r.account.quota().MaxStreams,
+		Account: r.account.usage[kind].limit.Load(),
+		Node:    r.service.usage[kind].limit.Load(),
+	}
+}
+
+// entry returns what the catalog has under the request's stream name, or nil.
+func (r *request) entry() *catalog.Stream {
+	return readCatalog(r.service, func(c *catalog.State) *catalog.Stream { return c.Stream(r.account.name, r.stream) })
+}
+
+// describe returns the info of a stream that the request has just made or changed.
+func (r *request) describe() (*jsapi.StreamInfo, *jsapi.Error) {
+	r.service.reconcile() // another request may have made it a moment ago
+	if err := r.reachLeader(); err != nil {
+		return nil, err
+	}
+	return r.host.info(), nil
+}
+
+func deleteStream(r *request, _ *noBody) (success, *jsapi.Error) {
+	entry := r.entry()
+	if entry == nil {
+		return success{}, jsapi.ErrStreamNotFound
+	}
+	if err := r.service.propose(&catalog.Command{Op: catalog.Delete, Stream: catalog.Stream{ID: entry.ID}}).Err; err != nil {
+		return success{}, err
+	}
+	r.account.announceStream("DELETED", "delete", r.stream)
+	return success{true}, nil
+}
+
+func (h *hosted) info() *jsapi.StreamInfo {
+	st := h.lock()
+	defer h.unlock()
+	return h.infoOf(st)
+}
+
+// infoOf needs the state lock.
+func (h *hosted) infoOf(st *stream.State) *jsapi.StreamInfo {
+	entry := h.setup.Load()
+	return &jsapi.StreamInfo{
+		Config: *entry.Config, Created: entry.Created, State: st.Info(), Domain: h.service.domain,
+		Cluster: &jsapi.ClusterInfo{Leader: h.service.name}, Timestamp: time.Now().UTC(),
+	}
+}
+
+type streamInfoReply struct {
+	jsapi.Page
+	*jsapi.StreamInfo
+}
+
+// maxDeletedDetails bounds the list of deleted sequences; num_deleted is always exact.
+const maxDeletedDetails = 100_000
+
+func streamInfo(r *request, in *jsapi.StreamInfoRequest) (*streamInfoReply, *jsapi.Error) {
+	if err := checkFilter(in.SubjectsFilter); err != nil {
+		return nil, err
+	}
+	st := r.host.lock()
+	defer r.host.unlock()
+	reply := &streamInfoReply{StreamInfo: r.host.infoOf(st)}
+	if in.DeletedDetails {
+		reply.State.Deleted = st.Deleted(maxDeletedDetails)
+	}
+	if in.SubjectsFilter != "" {
+		reply.State.Subjects, reply.Page = st.Subjects(in.SubjectsFilter, in.Offset, jsapi.SubjectsPage)
+	}
+	return reply, nil
+}
+
+// checkFilter refuses a filter that is given and is not a pattern.
+func checkFilter(filter string) *jsapi.Error {
+	if err := subject.CheckPattern(filter); err != nil && filter != "" {
+		return jsapi.ErrBadRequest.Withf(": filter %.200q: %v", filter, err)
+	}
+	return nil
+}
+
+type streamNamesReply struct {
+	jsapi.Page
+	Streams []string `json:"streams"`
+}
+
+func (r *request) pageOfStreams(in *jsapi.ListRequest, limit int) ([]string, jsapi.Page, *jsapi.Error) {
+	if err := checkFilter(in.Subject); err != nil {
+		return nil, jsapi.Page{}, err
+	}
+	names := readCatalog(r.service, func(c *catalog.State) []string { return c.Names(r.account.name, in.Subject) })
+	names, page := jsapi.Paginate(names, in.Offset, limit)
+	return slices.Clip(names), page, nil
+}
+
+func streamNames(r *request, in *jsapi.ListRequest) (streamNamesReply, *jsapi.Error) {
+	names, page, err := r.pageOfStreams(in, jsapi.NamesPage)
+	return streamNamesReply{page, names}, err
+}
+
+type streamListReply struct {
+	jsapi.Page
+	Streams []*jsapi.StreamInfo `json:"streams"`
+	Missing []string            `json:"missing,omitempty"`
+}
+
+func streamList(r *request, in *jsapi.ListRequest) (streamListReply, *jsapi.Error) {
+	names, page, err := r.pageOfStreams(in, jsapi.InfosPage)
+	reply := streamListReply{Page: page, Streams: []*jsapi.StreamInfo{}}
+	for _, name := range names {
+		if h := r.account.stream([]byte(name)); h != nil && h.serving.Load() {
+			reply.Streams = append(reply.Streams, h.info())
+		} else {
+			reply.Missing = append(reply.Missing, name)
+		}
+	}
+	return reply, err
+}
+
+type purgeReply struct {
+	success
+	Purged uint64 `json:"purged"`
+}
+
+func purgeStream(r *request, in *jsapi.PurgeRequest) (purgeReply, *jsapi.Error) {
+	if in.Seq > 0 && in.Keep > 0 {
+		return purgeReply{}, jsapi.ErrBadRequest
+	}
+	if err := checkFilter(in.Filter); err != nil {
+		return purgeReply{}, err
+	}
+	outcome := r.host.commit(func(b *stream.Batch) { b.Purge(*in) })
+	return purgeReply{success{true}, outcome.Count}, outcome.Err
+}
+
+func deleteMessage(r *request, in *jsapi.MsgDeleteRequest) (success, *jsapi.Error) {
+	if in.Seq == 0 {
+		return success{}, jsapi.ErrBadRequest
+	}
+	return success{true}, r.host.commit(func(b *stream.Batch) { b.DeleteMsg(in.Seq, !in.NoErase) }).Err
+}

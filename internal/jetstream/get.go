@@ -1,0 +1,113 @@
+package jetstream
+
+import (
+	"bytes"
+	"cmp"
+	"time"
+
+	"github.com/dotbus/dotbus/internal/jetstream/access"
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/storage"
+	"github.com/dotbus/dotbus/internal/stream"
+	"github.com/dotbus/dotbus/internal/subject"
+)
+
+// asksNothing reports whether a get names no message at all.
+func asksNothing(g *jsapi.MsgGetRequest) bool {
+	return g.Seq == 0 && g.LastFor == "" && g.NextFor == "" && g.StartTime == nil && len(g.MultiLast) == 0
+}
+
+// contradicts reports whether a get names messages in ways that do not go together.
+func contradicts(g *jsapi.MsgGetRequest) bool {
+	multi := len(g.MultiLast) > 0
+	return g.LastFor != "" && (g.Seq > 0 || g.NextFor != "" || g.StartTime != nil || g.Batch > 0 || multi) ||
+		g.Seq > 0 && g.StartTime != nil || multi && g.NextFor != "" ||
+		!multi && (g.UpToSeq > 0 || g.UpToTime != nil) || g.UpToSeq > 0 && g.UpToTime != nil ||
+		g.Batch < 0 || g.MaxBytes < 0
+}
+
+func wantsMany(g *jsapi.MsgGetRequest) bool { return g.Batch > 0 || len(g.MultiLast) > 0 }
+
+// unixNano is time.Time.UnixNano, held within the years that it can express.
+func unixNano(t time.Time) int64 { return int64(t.Sub(time.Unix(0, 0))) }
+
+func startOf(st *stream.State, g *jsapi.MsgGetRequest) uint64 {
+	if g.StartTime != nil {
+		return st.SeqAt(unixNano(*g.StartTime))
+	}
+	return g.Seq
+}
+
+// locate returns the sequence of the one message that g names, or 0.
+func locate(st *stream.State, g *jsapi.MsgGetRequest) uint64 {
+	switch filter := cmp.Or(g.LastFor, g.NextFor, ">"); {
+	case !subject.ValidPattern(filter):
+		return 0
+	case g.LastFor != "":
+		return st.Last(filter)
+	case g.NextFor != "" || g.StartTime != nil:
+		return st.Next(filter, startOf(st, g))
+	case st.Has(g.Seq):
+		return g.Seq
+	}
+	return 0
+}
+
+// fetch calls use with the message at the sequence that find returns. The
+// message's bytes are valid during the call.
+func (h *hosted) fetch(reader *access.Reader, find func(*stream.State) uint64, use func(*storage.Message)) *jsapi.Error {
+	seq := find(h.lock())
+	if seq == 0 {
+		h.unlock()
+		return jsapi.ErrMsgNotFound
+	}
+	messages := h.group.Reader()
+	h.unlock()
+	defer messages.Close()
+	m, err := h.read(messages, reader, seq)
+	if err == nil {
+		use(&m)
+	}
+	return err
+}
+
+func (h *hosted) read(messages *storage.Reader, reader *access.Reader, seq uint64) (storage.Message, *jsapi.Error) {
+	m, err := messages.Read(seq)
+	switch {
+	case err == nil:
+		return m, reader.MayHave(m.Subject)
+	case h.readFailed(seq, err):
+		return m, jsapi.ErrMsgNotFound
+	}
+	return m, jsapi.ErrStream.Withf("reading sequence %d: %v", seq, err)
+}
+
+// mayAskFor judges the subject that a get names. Without this, being refused or
+// not would tell whether a message is there.
+func (h *hosted) mayAskFor(reader *access.Reader, g *jsapi.MsgGetRequest) *jsapi.Error {
+	if filter := cmp.Or(g.LastFor, g.NextFor); reader != nil && subject.ValidPattern(filter) {
+		return reader.MayRead(h.setup.Load().Holds, []string{filter})
+	}
+	return nil
+}
+
+type messageReply struct {
+	Message jsapi.StoredMsg `json:"message"`
+}
+
+func getMessage(r *request, in *jsapi.MsgGetRequest) (reply messageReply, err *jsapi.Error) {
+	if asksNothing(in) || contradicts(in) || wantsMany(in) || in.MaxBytes > 0 {
+		return reply, jsapi.ErrBadRequest
+	}
+	reader := r.reader()
+	if err := r.host.mayAskFor(reader, in); err != nil {
+		return reply, err
+	}
+	err = r.host.fetch(reader, func(st *stream.State) uint64 { return locate(st, in) }, func(m *storage.Message) {
+		reply.Message = jsapi.StoredMsg{Subject: string(m.Subject), Seq: m.Seq, Data: bytes.Clone(m.Payload), Time: time.Unix(0, m.Time).UTC()}
+		if !in.NoHeaders {
+			reply.Message.Header = bytes.Clone(m.Header)
+		}
+	})
+	return reply, err
+}

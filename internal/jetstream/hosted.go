@@ -1,0 +1,323 @@
+package jetstream
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dotbus/dotbus/internal/broker"
+	"github.com/dotbus/dotbus/internal/catalog"
+	"github.com/dotbus/dotbus/internal/jetstream/dispatch"
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/replica"
+	"github.com/dotbus/dotbus/internal/stream"
+	"github.com/dotbus/dotbus/internal/subject"
+)
+
+// hosted is a stream as this node knows it. It serves clients only while the
+// node leads the stream's group.
+type hosted struct {
+	service *Service
+	account *account
+	name    string
+	storage jsapi.Storage
+	group   *replica.Stream
+	setup   atomic.Pointer[setup]
+	ackHead []byte // what every publish acknowledgement starts with
+
+	// configuring guards the next fields, which say whether and how the stream is served.
+	configuring      sync.Mutex
+	leading, retired bool
+	subjects         []string
+	intake, control  []*broker.Subscription
+	changed          chan struct{} // closed when serving next changes; nil if nobody waits
+	serving          atomic.Bool
+
+	open      *proposal    // what is owed for the open batch; the batch lock guards it
+	unapplied atomic.Int32 // proposals open or under way
+	bytes     atomic.Int64 // as counted in the usage of the account and the server
+
+	// The state lock guards the rest. byName is also guarded by names, so that
+	// acknowledgements can read it without waiting for an entry to be applied.
+	names       sync.RWMutex
+	byName      map[string]*consumer
+	byID        map[stream.ConsumerID]*consumer
+	ready       []*consumer            // those that want a round in the next entry
+	hungry      map[*consumer]struct{} // those whose clients wait for messages to come
+	overflowing []*consumer            // those whose pulls wait for a backlog, which any entry may bring
+	arriving    []*arrival             // push consumers being created for users with permissions
+	kick        bool                   // ready has grown since the lock was taken
+	notices     []notice               // advisories to publish once the lock is released
+	local       *localLog
+	localAlarm  alarm
+}
+
+// setup is a catalog entry with its transforms compiled.
+type setup struct {
+	*catalog.Stream
+	transform, republish *subject.Transform
+}
+
+func newSetup(entry *catalog.Stream) *setup {
+	s := &setup{Stream: entry}
+	// Both were compiled once before, when the config was checked.
+	if t := entry.Config.SubjectTransform; t != nil {
+		s.transform, _ = t.Transform()
+	}
+	if r := entry.Config.Republish; r != nil {
+		s.republish, _ = r.Transform()
+	}
+	return s
+}
+
+func specOf(entry *catalog.Stream) replica.Spec {
+	return replica.Spec{
+		Memory: entry.Config.Storage == jsapi.MemoryStorage, Async: entry.Config.PersistMode == jsapi.PersistAsync,
+		Nodes: entry.Nodes, Founder: entry.Founder,
+	}
+}
+
+func newHosted(a *account, entry *catalog.Stream) *hosted {
+	h := &hosted{service: a.service, account: a, name: entry.Config.Name, storage: entry.Config.Storage}
+	h.ackHead = pubAckHead(h.name, a.service.domain)
+	h.setup.Store(newSetup(entry))
+	h.configuring.Lock() // Lead may be called before Host returns
+	defer h.configuring.Unlock()
+	h.group = a.service.node.Host(entry.ID, specOf(entry), h)
+	return h
+}
+
+func (h *hosted) config() *jsapi.StreamConfig { return h.setup.Load().Config }
+
+func (h *hosted) bus() *broker.Account { return h.account.bus.Load() }
+
+func (h *hosted) update(entry *catalog.Stream) {
+	h.setup.Store(newSetup(entry))
+	h.service.node.Host(entry.ID, specOf(entry), h)
+	h.configure()
+}
+
+// Lead is called by the group when this node starts or stops leading it.
+func (h *hosted) Lead(leading bool) {
+	h.configuring.Lock()
+	h.leading = leading
+	h.configuring.Unlock()
+	h.configure()
+}
+
+// The statuses that end waiting pulls when a stream stops being served.
+var (
+	consumerDeleted  = dispatch.NewStatus(409, "Consumer Deleted")
+	leadershipChange = dispatch.NewStatus(409, "Leadership Change")
+	serverShutdown   = dispatch.NewStatus(409, "Server Shutdown")
+)
+
+// retire stops serving the stream for good.
+func (h *hosted) retire(why dispatch.Status) {
+	h.configuring.Lock()
+	defer h.configuring.Unlock()
+	h.retired = true
+	h.stopServing(why)
+	h.signal()
+}
+
+// configure brings the group's config and the subscriptions in line with the
+// catalog entry, the account and the leadership.
+func (h *hosted) configure() {
+	h.configuring.Lock()
+	defer h.configuring.Unlock()
+	defer h.signal()
+	if h.retired || !h.leading || !h.account.enabled() {
+		h.stopServing(leadershipChange)
+		return
+	}
+	if !h.serving.Load() {
+		h.startServing()
+	}
+	// The config goes into the log first, so that it governs the first publish.
+	entry := h.setup.Load()
+	st := h.lock()
+	behind := st.ConfigVersion() < entry.Version
+	h.unlock()
+	if behind {
+		h.submit(func(b *stream.Batch) { b.SetConfig(entry.Config, entry.Version) }, nil)
+	}
+	if !slices.Equal(h.subjects, entry.Config.Subjects) {
+		h.intake = h.bus().Resubscribe(h.intake, entry.Config.Subjects, h)
+		h.subjects = entry.Config.Subjects
+	}
+}
+
+func (h *hosted) startServing() {
+	h.control = []*broker.Subscription{
+		h.account.subscribe(broker.SubscribeOptions{Subject: ackPrefix + h.name + ".>"}, broker.ReceiverFunc(h.serveAck)),
+		h.account.subscribe(broker.SubscribeOptions{Subject: flowPrefix + h.name + ".>"}, broker.ReceiverFunc(h.serveFlow)),
+	}
+	st := h.lock()
+	defer h.unlock()
+	h.serving.Store(true)
+	h.count(int64(st.Bytes()))
+	now := time.Now()
+	for _, name := range st.ConsumerNames() {
+		h.adopt(st, st.Consumer(name), now)
+	}
+}
+
+func (h *hosted) stopServing(why dispatch.Status) {
+	if !h.serving.Load() {
+		return
+	}
+	unsubscribe(h.intake)
+	unsubscribe(h.control)
+	h.intake, h.control, h.subjects = nil, nil, nil
+	st := h.lock()
+	defer h.unlock()
+	h.serving.Store(false)
+	h.count(0)
+	for _, c := range h.byID {
+		c.close(why)
+	}
+	h.localAlarm.stop()
+	st.DropLocal()
+}
+
+// count records the stream's size. It needs the state lock.
+func (h *hosted) count(bytes int64) {
+	if delta := bytes - h.bytes.Swap(bytes); delta != 0 {
+		h.account.usage[h.storage].stored.Add(delta)
+		h.service.usage[h.storage].stored.Add(delta)
+	}
+}
+
+func (h *hosted) signal() {
+	if h.changed != nil {
+		close(h.changed)
+		h.changed = nil
+	}
+}
+
+// awaitLeader returns once this node serves the stream.
+func (h *hosted) awaitLeader() *jsapi.Error {
+	for !h.serving.Load() {
+		h.configuring.Lock()
+		if h.changed == nil {
+			h.changed = make(chan struct{})
+		}
+		changed, retired, serving := h.changed, h.retired, h.serving.Load()
+		h.configuring.Unlock()
+		switch {
+		case serving:
+			return nil
+		case retired:
+			return jsapi.ErrStreamNotFound
+		case !h.account.enabled():
+			return jsapi.ErrNotEnabledForAccount
+		}
+		if _, err := await(h.service, changed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// lock takes the state lock, which also guards the consumers' shells.
+func (h *hosted) lock() *stream.State { return h.group.Lock() }
+
+// unlock releases the state lock, and then does what could not be done under it.
+func (h *hosted) unlock() {
+	kick, notices := h.kick, h.notices
+	h.kick, h.notices = false, nil
+	h.group.Unlock()
+	if kick {
+		h.group.Kick()
+	}
+	if len(notices) > 0 {
+		h.account.announce(notices...)
+	}
+}
+
+// begin takes the batch lock. The proposal gathers what is owed for the batch.
+func (h *hosted) begin() (*stream.Batch, *proposal, *jsapi.Error) {
+	b, err := h.group.Begin()
+	if err != nil {
+		return nil, nil, failure(err)
+	}
+	return b, h.opened(), nil
+}
+
+func (h *hosted) opened() *proposal {
+	if h.open == nil {
+		h.open = newProposal(h)
+	}
+	return h.open
+}
+
+// submit has add put one command in the open batch. done, if not nil, gets its
+// outcome on the goroutine that applies entries, and must not block.
+func (h *hosted) submit(add func(*stream.Batch), done func(stream.Outcome)) {
+	b, p, err := h.begin()
+	if err != nil {
+		if done != nil {
+			done(stream.Outcome{Err: err})
+		}
+		return
+	}
+	if done != nil {
+		p.waiters = append(p.waiters, waiter{b.Len(), done})
+	}
+	add(b)
+	h.group.End()
+	h.group.Kick()
+}
+
+// commit is submit that waits for the outcome.
+func (h *hosted) commit(add func(*stream.Batch)) stream.Outcome {
+	done := make(chan stream.Outcome, 1)
+	h.submit(add, func(o stream.Outcome) { done <- o })
+	outcome, err := await(h.service, done)
+	if err != nil {
+		return stream.Outcome{Err: err}
+	}
+	return outcome
+}
+
+// settle waits until the state reflects every command that has arrived, so that
+// a client which publishes or acknowledges without waiting, and then asks, sees
+// what it did. In a replicated group it also proves that this node still leads.
+func (h *hosted) settle() *jsapi.Error {
+	if h.unapplied.Load() > 0 {
+		done := make(chan stream.Outcome, 1)
+		h.submit((*stream.Batch).Tick, func(o stream.Outcome) { done <- o })
+		// If the disk takes nothing more, what was applied is still there to read.
+		if _, err := await(h.service, done); err != nil {
+			return err
+		}
+	}
+	if !h.replicated() {
+		return nil
+	}
+	done := make(chan error, 1)
+	h.group.Barrier(func(err error) { done <- err })
+	if err, late := await(h.service, done); err != nil || late != nil {
+		return jsapi.ErrUnavailable
+	}
+	return nil
+}
+
+func (h *hosted) replicated() bool { return len(h.setup.Load().Nodes) > 1 }
+
+// Seal is called by the group, with the batch lock held, as the open batch
+// becomes an entry. It is the last moment at which deliveries can join it.
+func (h *hosted) Seal(b *stream.Batch) replica.Proposal {
+	p := h.opened()
+	h.open = nil
+	st := h.group.Lock()
+	h.planRounds(st, b, p)
+	h.group.Unlock() // whatever planning put off is done at the next unlock
+	if b.Len() == 0 {
+		p.release()
+		return nil
+	}
+	return p
+}

@@ -1,0 +1,251 @@
+package jetstream
+
+import (
+	"errors"
+	"time"
+
+	"github.com/dotbus/dotbus/internal/broker"
+	"github.com/dotbus/dotbus/internal/jetstream/access"
+	"github.com/dotbus/dotbus/internal/jetstream/dispatch"
+	"github.com/dotbus/dotbus/internal/storage"
+	"github.com/dotbus/dotbus/internal/stream"
+	"github.com/dotbus/dotbus/internal/wire"
+)
+
+// receiver is where one pull request's or push consumer's messages go. The state
+// lock guards it.
+type receiver struct {
+	c              *consumer
+	subject, queue string
+	// reader was judged when it asked, but the stream's subjects and the
+	// consumer's filters may change while it waits. So it judges each message too.
+	reader *access.Reader
+	barred bool // it was about to get one that it may not have
+	lane   *lane
+}
+
+// Reach says whether the receiver can take a round.
+func (r *receiver) Reach() dispatch.Reach {
+	if r.barred || !r.c.h.bus().HasQueueInterest([]byte(r.subject), r.queue) {
+		return dispatch.Gone
+	}
+	if l := r.c.lanes[r.subject]; l != nil && (l.next.messages != nil || l.stalled) {
+		return dispatch.Busy
+	}
+	return dispatch.Ready
+}
+
+// maxWaitingStatuses bounds what piles up for a client that sends requests and reads nothing.
+const maxWaitingStatuses = 1 << 16
+
+// Notify sends a status.
+func (r *receiver) Notify(s dispatch.Status) {
+	if l := r.open(); len(l.next.parcels) < maxWaitingStatuses {
+		l.next.parcels = append(l.next.parcels, parcel{to: r, status: &s})
+	}
+}
+
+func (r *receiver) send(d *stream.Delivery, pin string) {
+	l := r.open()
+	if l.next.messages == nil {
+		l.next.messages = r.c.h.group.Reader()
+	}
+	l.next.parcels = append(l.next.parcels, parcel{Delivery: *d, to: r, pin: pin})
+}
+
+// open returns the lane to the receiver's subject, and starts one if there is none.
+func (r *receiver) open() *lane {
+	if r.lane != nil && !r.lane.done {
+		return r.lane
+	}
+	c := r.c
+	if r.lane = c.lanes[r.subject]; r.lane == nil {
+		if c.lanes == nil {
+			c.lanes = map[string]*lane{}
+		}
+		r.lane = &lane{c: c, key: r.subject}
+		c.lanes[r.subject] = r.lane
+		c.h.service.workers.start(r.lane.run)
+	}
+	return r.lane
+}
+
+// lane sends, in order, what one consumer has for one subject. It is a goroutine
+// that ends when there is nothing left, so a slow disk or a backed-up connection
+// holds up this lane and nothing else. While it sends one load the next round
+// fills another, and no further round includes it until it takes that up.
+type lane struct {
+	c   *consumer
+	key string // the subject
+
+	// The state lock guards these.
+	next          load
+	stalled, done bool
+}
+
+type load struct {
+	parcels []parcel
+	// messages keeps the parcels' messages readable, though the stream may have
+	// let go of them since. It is nil if there are only statuses.
+	messages *storage.Reader
+}
+
+// parcel is a delivery or a status.
+type parcel struct {
+	stream.Delivery
+	to     *receiver
+	pin    string
+	status *dispatch.Status
+}
+
+// flushBytes is how much a lane gathers before it writes to the socket, so that
+// the client can work on the start of a round while the rest is read.
+const flushBytes = 64 << 10
+
+func (l *lane) run() {
+	s := &sending{lane: l, h: l.c.h, scratch: getScratch(), out: l.c.h.service.broker.NewBatch()}
+	defer s.release()
+	defer s.out.Close()
+	s.subject = append(s.subject[:0], l.key...)
+	for s.take() {
+		for i := range s.parcels {
+			s.send(&s.parcels[i])
+		}
+		s.flush()
+		if s.messages != nil {
+			s.messages.Close()
+		}
+	}
+}
+
+// sending is a lane's work in hand.
+type sending struct {
+	*lane
+	load
+	*scratch
+	h           *hosted
+	out         *broker.Batch
+	headersOnly bool
+	unflushed   int
+	refused     *receiver
+}
+
+// take swaps the load that was sent for the next, or ends the lane if that is empty.
+func (s *sending) take() bool {
+	st := s.h.lock()
+	defer s.h.unlock()
+	clear(s.parcels)
+	s.load, s.next = s.next, load{parcels: s.parcels[:0]}
+	s.headersOnly = s.c.config.HeadersOnly
+	if s.done = len(s.parcels) == 0; s.done {
+		delete(s.c.lanes, s.key)
+		s.next = load{}
+	} else if s.messages != nil {
+		s.c.pump(st, time.Now())
+	}
+	return !s.done
+}
+
+func (s *sending) send(p *parcel) {
+	if p.status != nil {
+		s.publish(&broker.Message{Subject: s.subject, Queue: p.to.queue, Reply: []byte(p.status.Reply), Header: p.status.Header})
+		return
+	}
+	stored, err := s.messages.Read(p.Seq)
+	if err != nil {
+		s.unreadable(p, err)
+		return
+	}
+	if refusal := p.to.reader.MayHave(stored.Subject); refusal != nil || s.refused == p.to {
+		if s.refused != p.to {
+			s.refused = p.to
+			s.c.locked(func(*stream.State, time.Time) { p.to.barred = true })
+			s.publish(&broker.Message{Subject: s.subject, Queue: p.to.queue, Header: statusOf(refusal).Header})
+		}
+		s.takeBack(p)
+		return
+	}
+	m := &s.Message
+	s.reply = appendAckSubject(s.reply[:0], s.c.ackHead, &p.Delivery)
+	m.Subject, m.Queue, m.Shown, m.Reply, m.Header, m.Payload = s.subject, p.to.queue, stored.Subject, s.reply, stored.Header, stored.Payload
+	if s.headersOnly || p.pin != "" {
+		s.header = appendHeader(s.header[:0], stored.Header, func(name []byte) bool {
+			return string(name) == dispatch.PinHeader || s.headersOnly && string(name) == headerMsgSize
+		})
+		if p.pin != "" {
+			s.header = wire.AppendField(s.header, dispatch.PinHeader, p.pin)
+		}
+		if s.headersOnly {
+			s.header, m.Payload = appendNumber(s.header, headerMsgSize, uint64(len(stored.Payload))), nil
+		}
+		s.header = append(s.header, wire.HeaderEnd...)
+		m.Header = s.header
+	}
+	// If someone listens and still did not get it, trying again at once would not help.
+	if !s.publish(m) && !s.h.bus().HasQueueInterest(s.subject, p.to.queue) {
+		s.takeBack(p)
+	}
+}
+
+// publish reports whether anyone got m. It waits for a connection that is backed up.
+func (s *sending) publish(m *broker.Message) bool {
+	result := s.out.Publish(s.h.bus(), m)
+	if s.unflushed += len(m.Reply) + len(m.Header) + len(m.Payload); s.unflushed >= flushBytes || result.Resume != nil {
+		s.flush()
+	}
+	s.wait(result.Resume)
+	return result.Receivers > 0
+}
+
+func (s *sending) flush() {
+	s.unflushed = 0
+	s.wait(s.out.Flush()) // the subject may be another stream's
+}
+
+func (s *sending) wait(resume <-chan struct{}) {
+	if resume == nil {
+		return
+	}
+	s.c.locked(func(*stream.State, time.Time) { s.stalled = true })
+	select {
+	case <-resume:
+	case <-s.h.service.life.Done():
+	}
+	s.c.locked(func(*stream.State, time.Time) { s.stalled = false })
+}
+
+// takeBack makes a delivery that reached no client count for nothing.
+func (s *sending) takeBack(p *parcel) {
+	s.h.tell(s.c.id.Local(), func(b *stream.Batch) { b.Undeliver(s.c.id, p.Seq) })
+}
+
+func (s *sending) unreadable(p *parcel, err error) {
+	if s.h.readFailed(p.Seq, err) {
+		return
+	}
+	s.c.locked(func(_ *stream.State, now time.Time) { s.c.retry = now.Add(retryDelay) })
+	s.takeBack(p)
+}
+
+// tell is command that does not wait for the outcome.
+func (h *hosted) tell(local bool, add func(*stream.Batch)) {
+	if local {
+		h.command(local, add)
+	} else {
+		h.submit(add, nil)
+	}
+}
+
+// readFailed deals with a message that could not be read, and reports whether it is gone for good.
+func (h *hosted) readFailed(seq uint64, err error) bool {
+	gone := errors.Is(err, storage.ErrDamaged) || errors.Is(err, storage.ErrNotFound)
+	live := h.lock().Has(seq)
+	h.unlock()
+	if live {
+		h.service.log.Error("cannot read a stored message", "account", h.account.name, "stream", h.name, "seq", seq, "error", err)
+		if gone {
+			h.submit(func(b *stream.Batch) { b.Lose(seq) }, nil)
+		}
+	}
+	return gone
+}

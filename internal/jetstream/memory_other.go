@@ -1,0 +1,7 @@
+//go:build !linux
+
+package jetstream
+
+import "github.com/dotbus/dotbus/internal/config"
+
+func defaultMaxMemory() int64 { return config.Unlimited }

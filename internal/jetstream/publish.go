@@ -1,0 +1,137 @@
+package jetstream
+
+import (
+	"bytes"
+	"strconv"
+	"sync"
+
+	"github.com/dotbus/dotbus/internal/broker"
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/stream"
+	"github.com/dotbus/dotbus/internal/wire"
+)
+
+// Deliver takes a message published to one of the stream's subjects.
+func (h *hosted) Deliver(out *broker.Batch, m *broker.Message) {
+	setup := h.setup.Load()
+	reply := m.Reply
+	if setup.Config.NoAck || isAckSubject(reply) || !mayAnswer(m) {
+		reply = nil
+	}
+	if err := h.offer(setup, m, reply); err != nil && len(reply) > 0 {
+		out.Publish(h.bus(), &broker.Message{Subject: reply, Payload: h.appendPubAck(nil, &stream.Outcome{Err: err})})
+	}
+	out.AtEnd(h)
+}
+
+// offer adds a message to the open batch, unless there is no room for it.
+func (h *hosted) offer(setup *setup, m *broker.Message, reply []byte) *jsapi.Error {
+	size := len(m.Subject) + len(m.Header) + len(m.Payload)
+	metered := h.account.usage.limited(h.storage) || h.service.usage.limited(h.storage)
+	if metered {
+		if err := h.overQuota(setup.Config, int64(size)); err != nil {
+			return err
+		}
+	}
+	if h.storage == jsapi.FileStorage {
+		if err := h.group.Admit(size); err != nil {
+			return failure(err)
+		}
+	}
+	b, p, err := h.begin()
+	if err != nil {
+		return err
+	}
+	subject := m.Subject
+	if setup.transform != nil {
+		var matched bool
+		if p.text, matched = setup.transform.Append(p.text[:0], subject); matched {
+			subject = p.text
+		}
+	}
+	if len(reply) > 0 {
+		p.owe(b, answerPublish, reply)
+	}
+	if metered {
+		p.charged += int64(size)
+		h.charge(int64(size))
+	}
+	p.published = true
+	b.Publish(subject, m.Header, m.Payload)
+	h.group.End()
+	return nil
+}
+
+// EndBatch proposes what one read of a connection brought, and holds the
+// connection back while the disk is behind.
+func (h *hosted) EndBatch(out *broker.Batch) {
+	h.group.Kick()
+	out.Hold(h.group.Backlogged())
+}
+
+// pubAckHead returns a publish acknowledgement up to its sequence.
+func pubAckHead(name, domain string) []byte {
+	head := append([]byte(`{"stream":`), mustJSON(name)...)
+	if domain != "" {
+		head = append(append(head, `,"domain":`...), mustJSON(domain)...)
+	}
+	return append(head, `,"seq":`...)
+}
+
+func (h *hosted) appendPubAck(dst []byte, o *stream.Outcome) []byte {
+	if o.Err != nil {
+		return append(dst, mustJSON(jsapi.PubAck{Error: o.Err, Stream: h.name})...)
+	}
+	dst = strconv.AppendUint(append(dst, h.ackHead...), o.Seq, 10)
+	if o.Duplicate {
+		dst = append(dst, `,"duplicate":true`...)
+	}
+	return append(dst, '}')
+}
+
+// scratch is room to build one outgoing message in.
+type scratch struct {
+	broker.Message
+	subject, reply, header []byte
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+func getScratch() *scratch {
+	s, _ := scratches.Get().(*scratch)
+	return s
+}
+
+func (s *scratch) release() {
+	s.Message = broker.Message{}
+	scratches.Put(s)
+}
+
+// republish sends a copy of each stored message, if the stream is set to.
+func (h *hosted) republish(out *broker.Batch, setup *setup, stored []stream.Stored) {
+	if setup.republish == nil {
+		return
+	}
+	s := getScratch()
+	defer s.release()
+	for i := range stored {
+		m := &stored[i]
+		var matched bool
+		if s.subject, matched = setup.republish.Append(s.subject[:0], m.Subject); !matched {
+			continue
+		}
+		// What the publisher expected of this stream must not bind one that takes the copy.
+		s.header = appendHeader(s.header[:0], m.Header, func(name []byte) bool {
+			return describesOrigin(name) || bytes.HasPrefix(name, []byte("Nats-Expected-"))
+		})
+		s.header = appendOrigin(s.header, h.name, m.Subject, m.Seq, m.Time)
+		s.header = appendNumber(s.header, headerLastSequence, m.PrevSeq)
+		s.Payload = m.Payload
+		if setup.Config.Republish.HeadersOnly {
+			s.header, s.Payload = appendNumber(s.header, headerMsgSize, uint64(len(m.Payload))), nil
+		}
+		s.header = append(s.header, wire.HeaderEnd...)
+		s.Subject, s.Header = s.subject, s.header
+		out.Publish(h.bus(), &s.Message)
+	}
+}

@@ -1,0 +1,167 @@
+// Package jetstream is the shell around streams: it answers $JS.API, turns
+// publishes and acknowledgements into commands, and sends what the commands call
+// for. The rules live below it, in packages stream, catalog, dispatch and access.
+//
+// A publish runs on its connection's goroutine, which adds it to the stream's
+// open batch (publish.go). Package replica seals the batch (hosted.go), and once
+// the entry is synced and applied the answers go out (proposal.go). Deliveries
+// are planned in rounds (consumer.go), and are read from disk and sent by a
+// goroutine that lasts only while there is something to send (lane.go). API
+// requests go through one table (api.go).
+//
+// Locks, in the order taken: Service.reconciling, hosted.configuring, a group's
+// batch lock, its state lock. Nothing is published while either of the last two
+// is held, because the message may be bound for the same stream.
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dotbus/dotbus/internal/broker"
+	"github.com/dotbus/dotbus/internal/catalog"
+	"github.com/dotbus/dotbus/internal/config"
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/replica"
+)
+
+// Service is JetStream on one node.
+type Service struct {
+	broker *broker.Broker
+	log    *slog.Logger
+	name   string // of this server
+	domain string
+	node   *replica.Node
+
+	settings atomic.Pointer[config.JetStream]
+	onSync   atomic.Pointer[func(time.Duration)]
+	usage    usage
+	queue    apiQueue
+
+	reconciling sync.Mutex
+	streams     map[uint64]*hosted // guarded by reconciling
+	accounts    map[string]*account
+
+	life    context.Context // ends when the service closes
+	end     context.CancelFunc
+	workers workers
+}
+
+// Open recovers the streams in the store directory and starts to serve them.
+func Open(br *broker.Broker, name string, opts *config.Options, log *slog.Logger) (*Service, error) {
+	s := &Service{
+		broker: br, log: log, name: name, domain: opts.JetStream.Domain,
+		streams: map[uint64]*hosted{}, accounts: map[string]*account{},
+	}
+	s.queue.running = make(chan struct{}, maxRunningRequests)
+	s.life, s.end = context.WithCancel(context.Background())
+	node, err := replica.Open(replica.Options{
+		Dir: opts.JetStream.StoreDir, Name: name, Logger: log, SyncInterval: opts.JetStream.SyncInterval,
+		Catalog: catalog.New(), CatalogChanged: s.reconcile, OnSync: s.synced,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("opening the streams in %s: %w", opts.JetStream.StoreDir, err)
+	}
+	s.node = node
+	s.Reload(opts)
+	stored := node.Stored()
+	s.reconcile()
+	node.Start()
+	s.forgetTombstones(stored)
+	return s, nil
+}
+
+// Reload applies the accounts and limits of opts. The broker must know the accounts already.
+func (s *Service) Reload(opts *config.Options) {
+	settings := opts.JetStream
+	if settings.MaxMemory < 0 {
+		settings.MaxMemory = defaultMaxMemory()
+	}
+	s.settings.Store(&settings)
+	s.usage.setLimits(settings.MaxMemory, settings.MaxStore)
+
+	s.reconciling.Lock()
+	defer s.reconciling.Unlock()
+	for _, c := range opts.Accounts {
+		s.account(c.Name)
+	}
+	for name, a := range s.accounts {
+		a.configure(opts.Account(name))
+	}
+	for _, h := range s.streams {
+		h.configure()
+	}
+}
+
+// Close tells waiting clients, stops serving and closes the store.
+func (s *Service) Close() error {
+	s.reconciling.Lock()
+	for _, a := range s.accounts {
+		a.configure(nil)
+	}
+	for _, h := range s.streams {
+		h.retire(serverShutdown)
+	}
+	s.end()
+	s.reconciling.Unlock()
+	s.workers.close()
+	return s.node.Close()
+}
+
+func (s *Service) limits(a *account) jsapi.ServerLimits {
+	settings := s.settings.Load()
+	limits := jsapi.ServerLimits{
+		DuplicateWindow: settings.MaxDuplicateWindow,
+		MaxAckPending:   settings.MaxAckPending,
+		MaxRequestBatch: settings.MaxRequestBatch,
+	}
+	if most := a.quota().MaxAckPending; most > 0 {
+		limits.MaxAckPending = min(most, cmp.Or(limits.MaxAckPending, most))
+	}
+	return limits
+}
+
+// patience is how long a request waits for a group to have a leader and commit.
+const patience = 15 * time.Second
+
+// await waits for a value that a group's callback sends.
+func await[T any](s *Service, ready <-chan T) (T, *jsapi.Error) {
+	timeout := time.NewTimer(patience)
+	defer timeout.Stop()
+	var none T
+	select {
+	case v := <-ready:
+		return v, nil
+	case <-timeout.C:
+	case <-s.life.Done():
+	}
+	return none, jsapi.ErrUnavailable
+}
+
+// workers owns the goroutines of a Service.
+type workers struct {
+	mu     sync.RWMutex
+	closed bool
+	all    sync.WaitGroup
+}
+
+// start runs f on a goroutine of its own, unless the service has closed.
+func (w *workers) start(f func()) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if !w.closed {
+		w.all.Go(f)
+	}
+}
+
+func (w *workers) close() {
+	w.mu.Lock()
+	w.closed = true
+	w.mu.Unlock()
+	w.all.Wait()
+}
