@@ -153,6 +153,10 @@ func (a *account) serveAPI(out *broker.Batch, m *broker.Message) {
 	if !plain {
 		path = m.Subject[len(apiPrefix)+len(a.service.domain)+1:]
 	}
+	if bytes.HasPrefix(path, []byte("$KV.")) {
+		a.putKey(out, m, path, plain)
+		return
+	}
 	e, to := route(path)
 	refusal := a.screen(m, e, path, plain)
 	switch {
@@ -167,6 +171,16 @@ func (a *account) serveAPI(out *broker.Batch, m *broker.Message) {
 		if !a.service.enqueue(len(r.body), r.serve) {
 			a.respond(out, e, m.Reply, nil, jsapi.ErrTooManyRequests)
 		}
+	}
+}
+
+// putKey takes a write to a key-value bucket, which clients send under their API
+// prefix. Under a domain's it is ours to pass on. Under the plain one it has come
+// through an import of the whole API, beside the import that was meant for it.
+func (a *account) putKey(out *broker.Batch, m *broker.Message, key []byte, plain bool) {
+	if plain || !subject.ValidLiteral(key) || !a.callerOf(m).Policy.Publish(key).Allowed ||
+		out.Publish(a.bus.Load(), &broker.Message{Subject: key, Reply: m.Reply, Header: m.Header, Payload: m.Payload}).Receivers == 0 {
+		out.Decline()
 	}
 }
 

@@ -279,6 +279,12 @@ func TestDomain(t *testing.T) {
 		t.Errorf("acknowledged with %+v", ack)
 	}
 	c.expectSeqs(c.drain(c.consumer("S", jetstream.ConsumerConfig{FilterSubject: "s.*"})), 1)
+	kv, err := c.js.CreateKeyValue(c.ctx, jetstream.KeyValueConfig{Bucket: "b"})
+	c.must(err)
+	_, err = kv.Put(c.ctx, "key", nil)
+	c.must(err)
+	_, err = kv.Get(c.ctx, "key")
+	c.must(err)
 }
 
 func TestListingsArePaged(t *testing.T) {
