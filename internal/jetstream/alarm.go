@@ -13,15 +13,16 @@ type ringer interface{ ring() }
 
 // set has r called by the deadline. The zero time stops the alarm.
 func (a *alarm) set(deadline, now time.Time, r ringer) {
+	wait := deadline.Sub(now) // deadline may be of the wall clock, and at must not
 	switch {
 	case deadline.IsZero():
 		a.stop()
 	case a.at.After(now) && !a.at.After(deadline):
 	case a.timer == nil:
-		a.at, a.timer = deadline, time.AfterFunc(deadline.Sub(now), r.ring)
+		a.at, a.timer = now.Add(wait), time.AfterFunc(wait, r.ring)
 	default:
-		a.at = deadline
-		a.timer.Reset(deadline.Sub(now))
+		a.at = now.Add(wait)
+		a.timer.Reset(wait)
 	}
 }
 

@@ -27,15 +27,17 @@ type consumer struct {
 	watch    *broker.Watch  // on the deliver subject
 	lanes    map[string]*lane
 
-	queued   bool           // in hosted.ready
-	inRound  bool           // a Deliver command is under way
-	grant    dispatch.Grant // of that command
-	lastStop stream.Stop
-	replay   dispatch.Replay
-	retry    time.Time // no round starts before it
+	queued    bool           // in hosted.ready
+	inRound   bool           // a Deliver command is under way
+	grant     dispatch.Grant // of that command
+	lastStop  stream.Stop
+	fruitless int // rounds in a row that delivered nothing
+	replay    dispatch.Replay
+	retry     time.Time // no round starts before it
 
 	closed, expiring bool
 	active           time.Time // when a client was last seen
+	delivered        time.Time // when it last delivered
 	alarm            alarm
 }
 
@@ -162,7 +164,7 @@ func (c *consumer) ring() {
 			}
 			c.pulls.Advance(now, at)
 		}
-		expired = c.inactive(now)
+		expired = c.inactive(sc, now)
 		c.expiring = c.expiring || expired
 	})
 	if expired {
@@ -189,8 +191,9 @@ func (c *consumer) inactivity() time.Time {
 	return since.Add(c.config.InactiveThreshold)
 }
 
-func (c *consumer) inactive(now time.Time) bool {
-	if c.acked.Swap(false) {
+func (c *consumer) inactive(sc *stream.Consumer, now time.Time) bool {
+	// A client that pulled a message may be busy with it for as long as the ack wait.
+	if c.acked.Swap(false) || c.push == nil && sc.AckPending() > 0 && now.Sub(c.delivered) < c.config.AckWait {
 		c.active = now
 	}
 	deadline := c.inactivity()

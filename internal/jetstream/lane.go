@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/dotbus/dotbus/internal/broker"
@@ -55,7 +56,7 @@ func (r *receiver) send(d *stream.Delivery, pin string) {
 
 // open returns the lane to the receiver's subject, and starts one if there is none.
 func (r *receiver) open() *lane {
-	if r.lane != nil && !r.lane.done {
+	if r.lane != nil && r.lane.next != nil {
 		return r.lane
 	}
 	c := r.c
@@ -63,7 +64,7 @@ func (r *receiver) open() *lane {
 		if c.lanes == nil {
 			c.lanes = map[string]*lane{}
 		}
-		r.lane = &lane{c: c, key: r.subject}
+		r.lane = &lane{c: c, key: r.subject, next: newLoad()}
 		c.lanes[r.subject] = r.lane
 		c.h.service.workers.start(r.lane.run)
 	}
@@ -79,8 +80,8 @@ type lane struct {
 	key string // the subject
 
 	// The state lock guards these.
-	next          load
-	stalled, done bool
+	next    *load // nil once the lane is done
+	stalled bool
 }
 
 type load struct {
@@ -88,6 +89,21 @@ type load struct {
 	// messages keeps the parcels' messages readable, though the stream may have
 	// let go of them since. It is nil if there are only statuses.
 	messages *storage.Reader
+}
+
+var loads = sync.Pool{New: func() any { return new(load) }}
+
+func newLoad() *load {
+	l, _ := loads.Get().(*load)
+	return l
+}
+
+func (l *load) empty() {
+	if l.messages != nil {
+		l.messages.Close()
+	}
+	clear(l.parcels)
+	l.parcels, l.messages = l.parcels[:0], nil
 }
 
 // parcel is a delivery or a status.
@@ -103,7 +119,7 @@ type parcel struct {
 const flushBytes = 64 << 10
 
 func (l *lane) run() {
-	s := &sending{lane: l, h: l.c.h, scratch: getScratch(), out: l.c.h.service.broker.NewBatch()}
+	s := &sending{lane: l, load: newLoad(), h: l.c.h, scratch: getScratch(), out: l.c.h.service.broker.NewBatch()}
 	defer s.release()
 	defer s.out.Close()
 	s.subject = append(s.subject[:0], l.key...)
@@ -112,16 +128,14 @@ func (l *lane) run() {
 			s.send(&s.parcels[i])
 		}
 		s.flush()
-		if s.messages != nil {
-			s.messages.Close()
-		}
+		s.empty()
 	}
 }
 
 // sending is a lane's work in hand.
 type sending struct {
 	*lane
-	load
+	*load
 	*scratch
 	h           *hosted
 	out         *broker.Batch
@@ -134,16 +148,18 @@ type sending struct {
 func (s *sending) take() bool {
 	st := s.h.lock()
 	defer s.h.unlock()
-	clear(s.parcels)
-	s.load, s.next = s.next, load{parcels: s.parcels[:0]}
-	s.headersOnly = s.c.config.HeadersOnly
-	if s.done = len(s.parcels) == 0; s.done {
+	if len(s.next.parcels) == 0 {
 		delete(s.c.lanes, s.key)
-		s.next = load{}
-	} else if s.messages != nil {
+		loads.Put(s.next)
+		loads.Put(s.load)
+		s.next = nil
+		return false
+	}
+	s.load, s.next, s.headersOnly = s.next, s.load, s.c.config.HeadersOnly
+	if s.messages != nil {
 		s.c.pump(st, time.Now())
 	}
-	return !s.done
+	return true
 }
 
 func (s *sending) send(p *parcel) {

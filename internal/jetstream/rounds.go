@@ -25,6 +25,9 @@ const (
 	maxSpeculation = 32
 	// minRoundWidth is how many pulls a round takes in at least.
 	minRoundWidth = 8
+	// maxFruitless rounds in a row may find nothing where the stream said there
+	// was something. After that the consumer rests, so that it cannot spin.
+	maxFruitless = 3
 	// retryDelay spaces the rounds of a stream whose log takes no entries.
 	retryDelay = 250 * time.Millisecond
 )
@@ -49,9 +52,16 @@ func (c *consumer) step(st *stream.State, now time.Time) bool {
 	if c.closed || c.inRound || c.queued || !c.hasClients() || now.Before(c.retry) {
 		return false
 	}
+	ready := st.Watch(c.id)
+	if !ready {
+		c.fruitless = 0
+	} else if c.fruitless > maxFruitless {
+		c.fruitless, c.retry = 0, now.Add(retryDelay)
+		return false
+	}
 	// A client that will not wait must still see what it published or gave back
 	// just before, so its round goes through the log behind those commands.
-	if !st.Watch(c.id) && (c.id.Local() || h.unapplied.Load() == 0 || !c.pulls.Impatient()) {
+	if !ready && (c.id.Local() || h.unapplied.Load() == 0 || !c.pulls.Impatient()) {
 		if c.pulls.RunDry(); c.hasClients() && !c.id.Local() {
 			h.hungry[c] = struct{}{}
 		}
@@ -148,7 +158,9 @@ func (c *consumer) finishRound(o *stream.Outcome, deliveries []stream.Delivery, 
 		}
 	}
 	if len(deliveries) > 0 {
-		c.active = now
+		c.active, c.delivered, c.fruitless = now, now, 0
+	} else if o.Stop != stream.StopTooLarge {
+		c.fruitless++
 	}
 	c.lastStop = o.Stop
 	stop := dispatch.Dry

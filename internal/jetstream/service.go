@@ -3,11 +3,11 @@
 // for. The rules live below it, in packages stream, catalog, dispatch and access.
 //
 // A publish runs on its connection's goroutine, which adds it to the stream's
-// open batch (publish.go). Package replica seals the batch (hosted.go), and once
+// open batch (publish.go). Package replica seals the batch (commands.go), and once
 // the entry is synced and applied the answers go out (proposal.go). Deliveries
 // are planned in rounds (consumer.go), and are read from disk and sent by a
 // goroutine that lasts only while there is something to send (lane.go). API
-// requests go through one table (api.go).
+// requests go through one table (endpoints.go).
 //
 // Locks, in the order taken: Service.reconciling, hosted.configuring, a group's
 // batch lock, its state lock. Nothing is published while either of the last two

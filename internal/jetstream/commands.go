@@ -1,0 +1,108 @@
+package jetstream
+
+import (
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/replica"
+	"github.com/dotbus/dotbus/internal/stream"
+)
+
+// lock takes the state lock, which also guards the consumers' shells.
+func (h *hosted) lock() *stream.State { return h.group.Lock() }
+
+// unlock releases the state lock, and then does what could not be done under it.
+func (h *hosted) unlock() {
+	kick, notices := h.kick, h.notices
+	h.kick, h.notices = false, nil
+	h.group.Unlock()
+	if kick {
+		h.group.Kick()
+	}
+	if len(notices) > 0 {
+		h.account.announce(notices...)
+	}
+}
+
+// begin takes the batch lock. The proposal gathers what is owed for the batch.
+func (h *hosted) begin() (*stream.Batch, *proposal, *jsapi.Error) {
+	b, err := h.group.Begin()
+	if err != nil {
+		return nil, nil, failure(err)
+	}
+	return b, h.opened(), nil
+}
+
+func (h *hosted) opened() *proposal {
+	if h.open == nil {
+		h.open = newProposal(h)
+	}
+	return h.open
+}
+
+// submit has add put one command in the open batch. done, if not nil, gets its
+// outcome on the goroutine that applies entries, and must not block.
+func (h *hosted) submit(add func(*stream.Batch), done func(stream.Outcome)) {
+	b, p, err := h.begin()
+	if err != nil {
+		if done != nil {
+			done(stream.Outcome{Err: err})
+		}
+		return
+	}
+	if done != nil {
+		p.waiters = append(p.waiters, waiter{b.Len(), done})
+	}
+	add(b)
+	h.group.End()
+	h.group.Kick()
+}
+
+// commit is submit that waits for the outcome.
+func (h *hosted) commit(add func(*stream.Batch)) stream.Outcome {
+	done := make(chan stream.Outcome, 1)
+	h.submit(add, func(o stream.Outcome) { done <- o })
+	outcome, err := await(h.service, done)
+	if err != nil {
+		return stream.Outcome{Err: err}
+	}
+	return outcome
+}
+
+// settle waits until the state reflects every command that has arrived, so that
+// a client which publishes or acknowledges without waiting, and then asks, sees
+// what it did. In a replicated group it also proves that this node still leads.
+func (h *hosted) settle() *jsapi.Error {
+	if h.unapplied.Load() > 0 {
+		done := make(chan stream.Outcome, 1)
+		h.submit((*stream.Batch).Tick, func(o stream.Outcome) { done <- o })
+		// If the disk takes nothing more, what was applied is still there to read.
+		if _, err := await(h.service, done); err != nil {
+			return err
+		}
+	}
+	if !h.replicated() {
+		return nil
+	}
+	done := make(chan error, 1)
+	h.group.Barrier(func(err error) { done <- err })
+	if err, late := await(h.service, done); err != nil || late != nil {
+		return jsapi.ErrUnavailable
+	}
+	return nil
+}
+
+func (h *hosted) replicated() bool { return len(h.setup.Load().Nodes) > 1 }
+
+// Seal is called by the group, with the batch lock held, as the open batch
+// becomes an entry. It is the last moment at which deliveries can join it.
+func (h *hosted) Seal(b *stream.Batch) replica.Proposal {
+	p := h.opened()
+	h.open = nil
+	st := h.group.Lock()
+	h.planRounds(st, b, p)
+	h.group.Unlock() // whatever planning put off is done at the next unlock
+	if b.Len() == 0 {
+		p.release()
+		return nil
+	}
+	return p
+}

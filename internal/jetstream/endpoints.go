@@ -1,0 +1,89 @@
+package jetstream
+
+import (
+	"bytes"
+
+	"github.com/dotbus/dotbus/internal/broker"
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/subject"
+)
+
+const (
+	apiPrefix    = "$JS.API."
+	pullEndpoint = "CONSUMER.MSG.NEXT"
+)
+
+// endpoints is the API, by what follows apiPrefix up to the first name.
+var endpoints = map[string]*endpoint{
+	"INFO": {kind: "account_info", run: handle(accountInfo)},
+
+	"STREAM.NAMES":      {kind: "stream_names", run: handle(streamNames)},
+	"STREAM.LIST":       {kind: "stream_list", run: handle(streamList)},
+	"STREAM.CREATE":     {kind: "stream_create", names: 1, audited: true, run: handle(createStream)},
+	"STREAM.UPDATE":     {kind: "stream_update", names: 1, audited: true, run: handle(updateStream)},
+	"STREAM.DELETE":     {kind: "stream_delete", names: 1, audited: true, run: handle(deleteStream)},
+	"STREAM.INFO":       {kind: "stream_info", names: 1, atLeader: true, run: handle(streamInfo)},
+	"STREAM.PURGE":      {kind: "stream_purge", names: 1, atLeader: true, audited: true, run: handle(purgeStream)},
+	"STREAM.MSG.DELETE": {kind: "stream_msg_delete", names: 1, atLeader: true, audited: true, run: handle(deleteMessage)},
+	"STREAM.MSG.GET":    {kind: "stream_msg_get", names: 1, atLeader: true, run: handle(getMessage)},
+	"DIRECT.GET":        {names: 1, tail: true, atLeader: true, quick: directGet},
+
+	"CONSUMER.NAMES":          {kind: "consumer_names", names: 1, atLeader: true, run: handle(consumerNames)},
+	"CONSUMER.LIST":           {kind: "consumer_list", names: 1, atLeader: true, run: handle(consumerList)},
+	"CONSUMER.CREATE":         {kind: "consumer_create", names: 1, tail: true, atLeader: true, audited: true, run: handle(createConsumer)},
+	"CONSUMER.DURABLE.CREATE": {kind: "consumer_create", names: 2, atLeader: true, audited: true, run: handle(createDurable)},
+	"CONSUMER.INFO":           {kind: "consumer_info", names: 2, atLeader: true, run: handle(consumerInfo)},
+	"CONSUMER.DELETE":         {kind: "consumer_delete", names: 2, atLeader: true, audited: true, run: handle(deleteConsumer)},
+	"CONSUMER.UNPIN":          {kind: "consumer_unpin", names: 2, atLeader: true, audited: true, run: handle(unpinConsumer)},
+	pullEndpoint:              {names: 2, atLeader: true, quick: pullMessages},
+}
+
+// endpoint is one kind of request.
+type endpoint struct {
+	kind     string // names the type of its reply
+	names    int    // how many follow it in the subject: none, a stream, or a stream and a consumer
+	tail     bool   // more tokens may follow the names
+	atLeader bool   // it runs where the stream's leader is
+	audited  bool   // it changes something, so each call is told in an advisory
+
+	// run handles a request on a goroutine of its own, and returns a JSON object.
+	run func(r *request) ([]byte, *jsapi.Error)
+	// quick, in place of run, handles it on the client's goroutine, and answers with
+	// messages and statuses. It must not wait.
+	quick func(h *hosted, out *broker.Batch, m *broker.Message, to address)
+}
+
+// address is the part of a request's subject that follows the endpoint.
+type address struct{ stream, consumer, tail []byte }
+
+// after returns the number of tokens that follow the stream's name.
+func (a *address) after() (n int) {
+	if len(a.tail) > 0 {
+		n = subject.CountTokens(a.tail)
+	}
+	return n + min(len(a.consumer), 1)
+}
+
+// route finds the endpoint of a subject without its prefix, or returns nil.
+func route(path []byte) (*endpoint, address) {
+	rest := path
+	for range 3 {
+		_, rest = cutToken(rest)
+		e := endpoints[string(bytes.TrimSuffix(path[:len(path)-len(rest)], []byte{'.'}))]
+		if e == nil {
+			continue
+		}
+		var to address
+		if e.names > 0 {
+			to.stream, rest = cutToken(rest)
+		}
+		if e.names > 1 {
+			to.consumer, rest = cutToken(rest)
+		}
+		if to.tail = rest; len(rest) > 0 && !e.tail || e.names > 0 && len(to.stream) == 0 || e.names > 1 && len(to.consumer) == 0 {
+			break
+		}
+		return e, to
+	}
+	return nil, address{}
+}

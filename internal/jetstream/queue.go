@@ -1,0 +1,37 @@
+package jetstream
+
+import "sync/atomic"
+
+// Requests wait their turn in bounded memory. Past these, they are refused.
+const (
+	maxRunningRequests = 256
+	maxQueuedRequests  = 10_000
+	maxQueuedBytes     = 64 << 20
+)
+
+type apiQueue struct {
+	requests, bytes atomic.Int64
+	running         chan struct{}
+}
+
+// enqueue has serve called when its turn comes, unless the queue is full.
+func (s *Service) enqueue(size int, serve func()) bool {
+	q := &s.queue
+	leave := func() {
+		q.requests.Add(-1)
+		q.bytes.Add(-int64(size))
+	}
+	if requests, bytes := q.requests.Add(1), q.bytes.Add(int64(size)); requests > maxQueuedRequests || bytes > maxQueuedBytes {
+		leave()
+		return false
+	}
+	s.workers.start(func() {
+		q.running <- struct{}{}
+		defer func() {
+			<-q.running
+			leave()
+		}()
+		serve()
+	})
+	return true
+}
