@@ -158,6 +158,11 @@ func streamInfo(r *request, in *jsapi.StreamInfoRequest) (*streamInfoReply, *jsa
 	if err := checkFilter(in.SubjectsFilter); err != nil {
 		return nil, err
 	}
+	if in.SubjectsFilter != "" { // a subject is part of its message, as a key is
+		if err := r.reader().MayRead(r.host.setup.Load().Holds, []string{in.SubjectsFilter}); err != nil {
+			return nil, err
+		}
+	}
 	st := r.host.lock()
 	defer r.host.unlock()
 	reply := &streamInfoReply{StreamInfo: r.host.infoOf(st)}

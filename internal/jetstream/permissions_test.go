@@ -94,6 +94,18 @@ func TestAGrantThatNamesTheStreamOpensIt(t *testing.T) {
 	u.expectCode(forbidden, "STREAM.UPDATE.B", `{"subjects":["B","other.>"]}`)
 }
 
+func TestAStreamIsNoWayToRenameWhatOneMayNotRead(t *testing.T) {
+	t.Parallel()
+	admin := start(t, withUser(`{publish: ["$JS.API.>", "mine.>"], subscribe: ["_INBOX.>", "mine.>"]}`), login("admin"))
+	admin.stream(jetstream.StreamConfig{Name: "KV_b", Subjects: []string{"$KV.b.>"}})
+	u := connect(t, admin.srv, login("u"))
+	u.expectCode(forbidden, "STREAM.UPDATE.KV_b", `{"subjects":["$KV.b.>"],"republish":{"dest":"mine.>"}}`)
+	u.expectCode(forbidden, "STREAM.INFO.KV_b", `{"subjects_filter":">"}`)
+	u.expectCode(forbidden, "STREAM.CREATE.T", `{"subjects":["theirs.>"],"subject_transform":{"src":"theirs.>","dest":"mine.>"}}`)
+	u.expectCode(0, "STREAM.CREATE.T", `{"subjects":["mine.a.>"],"republish":{"src":"mine.a.>","dest":"mine.b.>"}}`)
+	u.expectCode(forbidden, "STREAM.UPDATE.T", `{"subjects":["mine.a.>","theirs.>"],"republish":{"dest":"mine.b.>"}}`)
+}
+
 func TestAWaitingReaderGetsNothingFromSubjectsAddedLater(t *testing.T) {
 	t.Parallel()
 	admin := start(t, withUser(`{publish: "$JS.>", subscribe: ["_INBOX.>", "open.>"]}`), login("admin"))

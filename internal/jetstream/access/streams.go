@@ -26,8 +26,8 @@ func (c Caller) MayConfigure(config, old *jsapi.StreamConfig) *jsapi.Error {
 	// Messages are read under the subjects they are stored under. A transform
 	// renames them, and a grant that names the stream opens it whatever it holds.
 	transformed := !reflect.DeepEqual(config.SubjectTransform, old.SubjectTransform)
-	if config.SubjectTransform != nil || config.Republish != nil || c.hasGrantOn(config.Name) {
-		if refusal := c.mayCapture(config.Name, added); refusal != nil {
+	if c.hasGrantOn(config.Name) {
+		if refusal := c.mayCapture(config.Name, added, func(string) bool { return true }); refusal != nil {
 			return refusal
 		}
 	}
@@ -54,11 +54,13 @@ func (c Caller) hasGrantOn(stream string) bool {
 	})
 }
 
-func (c Caller) mayCapture(stream string, patterns []string) *jsapi.Error {
+// mayCapture needs subscribe rights on each pattern, unless it is within the
+// stream's own bucket and ownsKeys agrees.
+func (c Caller) mayCapture(stream string, patterns []string, ownsKeys func(pattern string) bool) *jsapi.Error {
 	bucket := bucketOf(stream)
 	for _, pattern := range patterns {
 		verdict := c.Policy.Read(pattern)
-		own := bucket != "" && subject.Contains(bucket, pattern) && !verdict.Denied()
+		own := bucket != "" && subject.Contains(bucket, pattern) && !verdict.Denied() && ownsKeys(pattern)
 		if !verdict.Allowed && !own {
 			return jsapi.ErrPermission.Withf("taking %q into stream %s: %v", pattern, stream, verdict)
 		}
@@ -74,7 +76,7 @@ func (c Caller) mayRewrite(stream string, subjects []string, source, destination
 			taken = append(taken, both)
 		}
 	}
-	if refusal := c.mayCapture(stream, taken); refusal != nil {
+	if refusal := c.mayCapture(stream, taken, c.Reader(stream, 0).granted); refusal != nil {
 		return refusal
 	}
 	t, err := subject.NewTransform(source, destination)
