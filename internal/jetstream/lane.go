@@ -260,7 +260,7 @@ func (h *hosted) readFailed(seq uint64, err error) bool {
 	if live {
 		h.service.log.Error("cannot read a stored message", "account", h.account.name, "stream", h.name, "seq", seq, "error", err)
 		if gone {
-			h.submit(func(b *stream.Batch) { b.Lose(seq) }, nil)
+			h.group.Damaged(seq)
 		}
 	}
 	return gone
