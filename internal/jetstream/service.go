@@ -28,6 +28,7 @@ import (
 	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/replica"
+	"github.com/dotbus/dotbus/internal/storage"
 )
 
 // Service is JetStream on one node.
@@ -52,8 +53,8 @@ type Service struct {
 	workers workers
 }
 
-// Open recovers the streams in the store directory and starts to serve them.
-func Open(br *broker.Broker, name string, opts *config.Options, log *slog.Logger) (*Service, error) {
+// Open recovers the streams in the store directory, or on disk if that is not nil, and starts to serve them.
+func Open(br *broker.Broker, name string, opts *config.Options, disk storage.FS, log *slog.Logger) (*Service, error) {
 	s := &Service{
 		broker: br, log: log, name: name, domain: opts.JetStream.Domain,
 		streams: map[uint64]*hosted{}, accounts: map[string]*account{},
@@ -61,7 +62,7 @@ func Open(br *broker.Broker, name string, opts *config.Options, log *slog.Logger
 	s.queue.running = make(chan struct{}, maxRunningRequests)
 	s.life, s.end = context.WithCancel(context.Background())
 	node, err := replica.Open(replica.Options{
-		Dir: opts.JetStream.StoreDir, Name: name, Logger: log, SyncInterval: opts.JetStream.SyncInterval,
+		Dir: opts.JetStream.StoreDir, FS: disk, Name: name, Logger: log, SyncInterval: opts.JetStream.SyncInterval,
 		Catalog: catalog.New(), CatalogChanged: s.reconcile, OnSync: s.synced,
 	})
 	if err != nil {

@@ -3,6 +3,7 @@ package server
 import (
 	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/jetstream"
+	"github.com/dotbus/dotbus/internal/storage"
 )
 
 // streamsPart runs JetStream.
@@ -17,7 +18,7 @@ func (s *Server) startJetStream() (part, error) {
 	if !opts.JetStream.Enabled {
 		return nil, nil //nolint:nilnil // the part is left out
 	}
-	service, err := jetstream.Open(s.broker, s.name, opts, s.log)
+	service, err := jetstream.Open(s.broker, s.name, opts, s.disk, s.log)
 	if err != nil {
 		return nil, err
 	}
@@ -25,6 +26,10 @@ func (s *Server) startJetStream() (part, error) {
 	s.log.Info("streams are on", "store_dir", opts.JetStream.StoreDir)
 	return streamsPart{service}, nil
 }
+
+// UseDisk has the streams kept on disk instead of in the store directory, for
+// tests that make it fail. Call it before Start.
+func (s *Server) UseDisk(disk storage.FS) { s.disk = disk }
 
 // JetStream returns the server's streams, or nil if they are off or not started yet.
 func (s *Server) JetStream() *jetstream.Service { return s.streams.Load() }

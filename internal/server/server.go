@@ -19,6 +19,7 @@ import (
 	"github.com/dotbus/dotbus/internal/cluster"
 	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/jetstream"
+	"github.com/dotbus/dotbus/internal/storage"
 	"github.com/dotbus/dotbus/internal/transport"
 	"github.com/dotbus/dotbus/internal/wire"
 )
@@ -33,6 +34,7 @@ type Server struct {
 	log      *slog.Logger
 	opts     atomic.Pointer[config.Options]
 	streams  atomic.Pointer[jetstream.Service]
+	disk     storage.FS // nil for the store directory
 	hub      *transport.Hub
 	broker   *broker.Broker
 	mesh     *cluster.Mesh  // nil outside a cluster
