@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"net/http"
 	"slices"
 	"time"
 
@@ -67,7 +66,7 @@ func (m *Monitor) accountz(p *params) (any, error) {
 }
 
 func noAccount(name string) error {
-	return failf(http.StatusNotFound, "account %q does not exist", name)
+	return notFound("account %q does not exist", name)
 }
 
 func (m *Monitor) statsOf(account string) (broker.AccountStats, error) {

@@ -11,14 +11,22 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/dotbus/dotbus/internal/broker"
+	"github.com/dotbus/dotbus/internal/jetstream"
 )
 
 // Only so many of each kind get series of their own. Subjects and connections never do.
-const maxAccountSeries = 100
+const (
+	maxAccountSeries  = 100
+	maxStreamSeries   = 500
+	maxConsumerSeries = 1000
+)
 
 func (m *Monitor) metricsHandler() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if m.server.Streams != nil {
+		registry.MustRegister(watchSyncs(m.server.Streams))
+	}
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 8})
 }
 
@@ -51,6 +59,9 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		out.gauge("account_subscriptions", "Subscriptions in an account.", float64(a.Subscriptions))
 		out.counter("account_slow_consumers_total", "Clients of an account cut off for not reading.", float64(a.SlowConsumers))
 		out.traffic("account_", a.Traffic)
+	}
+	if c.server.Streams != nil {
+		collectStreams(out, c.server.Streams.Report(jetstream.WithConsumers))
 	}
 }
 

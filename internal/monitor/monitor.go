@@ -14,12 +14,17 @@ import (
 
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/config"
+	"github.com/dotbus/dotbus/internal/jetstream"
 )
 
 // Server is what a Monitor reports on.
 type Server struct {
 	Broker *broker.Broker
 	Log    *slog.Logger
+	// Streams is nil if they are off.
+	Streams *jetstream.Service
+	// Ready reports whether the server has finished starting.
+	Ready func() bool
 	// Reload rereads the configuration.
 	Reload func() error
 	// Routes lists the links to other servers. It is nil outside a cluster.
@@ -124,6 +129,7 @@ var reports = map[string]report{
 	"SUBSZ":    (*Monitor).subsz,
 	"ACCOUNTZ": (*Monitor).accountz,
 	"ACCSTATZ": (*Monitor).accountStatz,
+	"JSZ":      (*Monitor).jsz,
 	"HEALTHZ":  (*Monitor).healthz,
 	"ROUTEZ":   (*Monitor).routez,
 	"GATEWAYZ": (*Monitor).gatewayz,

@@ -22,6 +22,10 @@ func failf(code int, format string, args ...any) *failure {
 	return &failure{code, fmt.Sprintf(format, args...)}
 }
 
+func notFound(format string, args ...any) *failure {
+	return failf(http.StatusNotFound, format, args...)
+}
+
 func asFailure(err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {
 		return f

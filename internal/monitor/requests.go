@@ -194,6 +194,8 @@ func (m *Monitor) routeAccount(account, kind string) answer {
 	switch kind {
 	case "CONNZ", "SUBSZ", "LEAFZ":
 		return m.wrapped(reports[kind], account)
+	case "JSZ":
+		return m.wrapped((*Monitor).accountJsz, account)
 	case "STATZ":
 		return m.wrapped((*Monitor).accountStatz, account)
 	case "INFO":
@@ -225,7 +227,7 @@ var actions = map[string]report{
 	},
 	"KICK": func(m *Monitor, p *params) (any, error) {
 		if id := p.number("cid"); p.err == nil && !m.server.Broker.Kick(uint64(id), ErrKicked) {
-			return nil, failf(http.StatusNotFound, "there is no connection %d", id)
+			return nil, notFound("there is no connection %d", id)
 		}
 		return nil, p.err
 	},

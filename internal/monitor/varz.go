@@ -76,7 +76,7 @@ type varz struct {
 
 	// These hide Info's fields of the same names.
 	Cluster   clusterVars `json:"cluster"`
-	JetStream struct{}    `json:"jetstream"`
+	JetStream streamVars  `json:"jetstream"`
 
 	WebSocket webSocketVars `json:"websocket"`
 
@@ -111,6 +111,7 @@ func (m *Monitor) varz(*params) (any, error) {
 		MaxControlLine: limits.MaxControlLine, MaxPending: limits.MaxPending,
 		PingInterval: limits.PingInterval, PingMax: limits.PingMax, WriteDeadline: limits.WriteDeadline,
 		AuthTimeout: opts.AuthTimeout.Seconds(), Routes: routes, Remotes: routes, Cluster: describeCluster(opts.Cluster),
+		JetStream:    m.streamVars(),
 		AuthFailures: stats.AuthFailures, Denied: stats.Denied, Malformed: stats.Malformed, Looped: stats.Looped,
 	}
 	v.MaxPayload, v.AuthRequired = limits.MaxPayload, opts.HasLogins()
@@ -152,11 +153,12 @@ type serverStats struct {
 	Sent           count        `json:"sent"`
 	Received       count        `json:"received"`
 	Routes         []routeStats `json:"routes,omitempty"`
+	JetStream      streamVars   `json:"jetstream,omitzero"`
 }
 
 func (m *Monitor) statsMessage() statsMessage {
 	stats := m.server.Broker.Stats()
-	s := serverStats{load: m.load(stats), Sent: count(stats.Out), Received: count(stats.In)}
+	s := serverStats{load: m.load(stats), Sent: count(stats.Out), Received: count(stats.In), JetStream: m.streamVars()}
 	for _, a := range stats.Accounts {
 		if a.Connections > 0 {
 			s.ActiveAccounts++

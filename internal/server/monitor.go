@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/dotbus/dotbus/internal/monitor"
 )
@@ -10,12 +11,15 @@ import (
 type monitoring struct {
 	monitor *monitor.Monitor
 	httpURL string
+	ready   atomic.Bool // the client ports are open
 }
 
 // startMonitor comes after the parts that it reports on.
 func (s *Server) startMonitor() (part, error) {
 	opts := s.Options()
-	m, err := monitor.New(monitor.Server{Broker: s.broker, Log: s.log, Reload: s.Reload, Routes: s.routes}, opts)
+	m, err := monitor.New(monitor.Server{
+		Broker: s.broker, Log: s.log, Streams: s.JetStream(), Routes: s.routes, Ready: s.ready.Load, Reload: s.Reload,
+	}, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -120,6 +120,7 @@ func (s *Server) start(listen bool) error {
 		s.shutdown(err)
 		return err
 	}
+	s.ready.Store(true)
 	s.log.Info("server is ready")
 	return nil
 }

@@ -1,0 +1,80 @@
+package monitor
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/dotbus/dotbus/internal/jetstream"
+	"github.com/dotbus/dotbus/internal/jsapi"
+)
+
+// watchSyncs returns a histogram of the journal's syncs from now on.
+func watchSyncs(streams *jetstream.Service) prometheus.Histogram {
+	syncs := prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name:    "dotbus_sync_duration_seconds",
+		Help:    "How long the disk syncs that acknowledgements wait for take.",
+		Buckets: prometheus.ExponentialBuckets(50e-6, 2, 17), // up to 3.3 s
+	})
+	streams.OnSync(func(took time.Duration) { syncs.Observe(took.Seconds()) })
+	return syncs
+}
+
+// owned is a stream or a consumer, with its account's name.
+type owned[T any] struct {
+	account string
+	info    *T
+}
+
+func collectStreams(out series, report jetstream.Report) {
+	var (
+		streams      []owned[jsapi.StreamInfo]
+		durables     []owned[jsapi.ConsumerInfo]
+		numConsumers int
+		worstLag     uint64
+	)
+	for _, a := range report.Accounts {
+		for _, s := range a.StreamDetails {
+			streams = append(streams, owned[jsapi.StreamInfo]{a.Name, s.StreamInfo})
+			numConsumers += len(s.Consumers)
+			for _, c := range s.Consumers {
+				worstLag = max(worstLag, c.NumPending)
+				if c.Config.Durable != "" { // the names of the others never repeat
+					durables = append(durables, owned[jsapi.ConsumerInfo]{a.Name, c})
+				}
+			}
+		}
+	}
+
+	usage := sumUsage(report.Accounts...)
+	out.gauge("streams", "Streams served here.", float64(len(streams)))
+	out.gauge("consumers", "Consumers of those streams.", float64(numConsumers))
+	out.gauge("consumer_lag_max_messages", "The greatest lag of any consumer.", float64(worstLag))
+	out.counter("api_requests_total", "JetStream API requests.", float64(usage.API.Total))
+	out.counter("api_errors_total", "JetStream API requests that failed.", float64(usage.API.Errors))
+	stored := func(kind string, used uint64, limit int64) {
+		out := out.with("storage", kind)
+		out.gauge("stored_bytes", "Bytes of messages in streams.", float64(used))
+		if limit >= 0 {
+			out.gauge("stored_bytes_limit", "The most that streams may hold.", float64(limit))
+		}
+	}
+	stored("memory", usage.Memory, report.MaxMemory)
+	stored("file", usage.Storage, report.MaxStore)
+
+	size := func(s owned[jsapi.StreamInfo]) uint64 { return s.info.State.Bytes }
+	for _, s := range largest(out, "stream", streams, maxStreamSeries, size) {
+		out, state := out.with("account", s.account).with("stream", s.info.Config.Name), s.info.State
+		out.gauge("stream_messages", "Messages in a stream.", float64(state.Msgs))
+		out.gauge("stream_bytes", "Bytes of messages in a stream.", float64(state.Bytes))
+		out.gauge("stream_last_sequence", "The sequence of a stream's latest message.", float64(state.LastSeq))
+	}
+	behind := func(c owned[jsapi.ConsumerInfo]) uint64 { return c.info.NumPending + uint64(c.info.NumAckPending) }
+	for _, c := range largest(out, "consumer", durables, maxConsumerSeries, behind) {
+		out := out.with("account", c.account).with("stream", c.info.Stream).with("consumer", c.info.Name)
+		out.gauge("consumer_lag_messages", "Messages not yet delivered to a consumer.", float64(c.info.NumPending))
+		out.gauge("consumer_unacknowledged_messages", "Messages delivered and not yet acknowledged.", float64(c.info.NumAckPending))
+		out.gauge("consumer_redelivered_messages", "Unacknowledged messages delivered more than once.", float64(c.info.NumRedelivered))
+		out.gauge("consumer_waiting_pulls", "Pull requests that wait for messages.", float64(c.info.NumWaiting))
+	}
+}
