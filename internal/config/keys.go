@@ -58,8 +58,8 @@ func (d *decoder) topLevel() keys {
 		{"trace", d.flag(&o.Log.Trace)},
 		{"logtime", d.flag(&o.Log.Time)},
 		{"logtime_utc", d.flag(&o.Log.UTC)},
-		{"log_file logfile", d.path(&o.Log.File)},
-		{"pid_file pidfile", d.path(&o.PIDFile)},
+		{"log_file logfile", d.optionalPath(&o.Log.File)},
+		{"pid_file pidfile", d.optionalPath(&o.PIDFile)},
 
 		{"authorization", d.authorization},
 		{"accounts", d.accounts},
@@ -142,7 +142,7 @@ func (d *decoder) jetStream(v *value) {
 		{"store_dir store storedir", d.storeDir},
 		{"max_memory_store max_mem_store max_mem", d.quotaBytes(&js.MaxMemory)},
 		{"max_file_store max_file", d.quotaBytes(&js.MaxStore)},
-		{"domain", scalar(d, &js.Domain, "a name without spaces, dots or wildcards", func(s string) (string, bool) { return s, isToken(s) })},
+		{"domain", scalar(d, &js.Domain, "a name without spaces, dots or wildcards", func(s string) (string, bool) { return s, s == "" || isToken(s) })},
 		{"sync_interval sync", func(v *value) {
 			if js.SyncInterval = 0; !strings.EqualFold(v.text, "always") {
 				d.duration(&js.SyncInterval)(v)

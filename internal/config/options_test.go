@@ -175,6 +175,7 @@ func TestRefusals(t *testing.T) {
 		wantError(t, err, want)
 	}
 	mustParse(t, "syslog: false\nprof_port: 0\nhttps_port: 0\njetstream { strict: true }")
+	mustParse(t, `server_name: "", log_file: "", jetstream { domain: "" }`)
 }
 
 func TestTLS(t *testing.T) {

@@ -51,14 +51,24 @@ func isName(s string) bool {
 // isToken reports whether s can stand as one literal token of a subject.
 func isToken(s string) bool { return isName(s) && !strings.ContainsAny(s, ".*>") }
 
+// name decodes a word. Templates write "" for one that is not set.
 func (d *decoder) name(to *string) setter {
-	return scalar(d, to, "a name without spaces", func(s string) (string, bool) { return s, isName(s) })
+	return scalar(d, to, "a name without spaces", func(s string) (string, bool) { return s, s == "" || isName(s) })
 }
 
 func (d *decoder) path(to *string) setter {
 	return scalar(d, to, `a path; put a Windows path in single quotes, or \t in it is a tab`, func(s string) (string, bool) {
 		return s, s != "" && !strings.ContainsFunc(s, unicode.IsControl)
 	})
+}
+
+// optionalPath is path for a file that "" does without.
+func (d *decoder) optionalPath(to *string) setter {
+	return func(v *value) {
+		if v.kind != quoted || v.text != "" {
+			d.path(to)(v)
+		}
+	}
 }
 
 func parseBool(s string) (on, ok bool) {
