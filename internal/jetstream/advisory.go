@@ -31,6 +31,10 @@ type advisory struct {
 	AckTime     int64  `json:"ack_time,omitempty"`
 	Reason      string `json:"reason,omitempty"`
 
+	Paused     *bool      `json:"paused,omitempty"`
+	PauseUntil *time.Time `json:"pause_until,omitempty"`
+	Batch      string     `json:"batch,omitempty"`
+
 	Group    string `json:"group,omitempty"`
 	PinnedID string `json:"pinned_id,omitempty"`
 

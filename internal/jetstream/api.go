@@ -129,12 +129,8 @@ func (a *account) screen(m *broker.Message, e *endpoint, path []byte, plain bool
 	if e == nil {
 		return jsapi.ErrBadRequest.Withf(": %.200q is not a subject of the JetStream API", m.Subject)
 	}
-	if len(m.Header) > 0 {
-		if text := wire.Field(m.Header, "Nats-Required-Api-Level"); text != nil {
-			if level, err := strconv.Atoi(string(text)); err != nil || level > jsapi.Level {
-				return jsapi.ErrAPILevel
-			}
-		}
+	if !meetsAPILevel(m.Header) {
+		return jsapi.ErrAPILevel
 	}
 	if !plain { // naming the domain is no way around a deny rule
 		if verdict := a.callerOf(m).Policy.Write(apiPrefix + string(path)); verdict.Denied() {
@@ -142,6 +138,19 @@ func (a *account) screen(m *broker.Message, e *endpoint, path []byte, plain bool
 		}
 	}
 	return nil
+}
+
+// meetsAPILevel reports whether this server has the API level that a header requires, if any.
+func meetsAPILevel(header []byte) bool {
+	if len(header) == 0 {
+		return true
+	}
+	text := wire.Field(header, "Nats-Required-Api-Level")
+	if text == nil {
+		return true
+	}
+	level, err := strconv.Atoi(string(text))
+	return err == nil && level <= jsapi.Level
 }
 
 func (a *account) serveQuick(out *broker.Batch, m *broker.Message, e *endpoint, to address, refusal *jsapi.Error) {

@@ -34,6 +34,8 @@ var endpoints = map[string]*endpoint{
 	"CONSUMER.DURABLE.CREATE": {kind: "consumer_create", names: 2, atLeader: true, audited: true, run: handle(createDurable)},
 	"CONSUMER.INFO":           {kind: "consumer_info", names: 2, atLeader: true, run: handle(consumerInfo)},
 	"CONSUMER.DELETE":         {kind: "consumer_delete", names: 2, atLeader: true, audited: true, run: handle(deleteConsumer)},
+	"CONSUMER.PAUSE":          {kind: "consumer_pause", names: 2, atLeader: true, audited: true, run: handle(pauseConsumer)},
+	"CONSUMER.RESET":          {kind: "consumer_reset", names: 2, atLeader: true, audited: true, run: handle(resetConsumer)},
 	"CONSUMER.UNPIN":          {kind: "consumer_unpin", names: 2, atLeader: true, audited: true, run: handle(unpinConsumer)},
 	pullEndpoint:              {names: 2, atLeader: true, quick: pullMessages},
 }

@@ -38,6 +38,8 @@ type hosted struct {
 	unapplied atomic.Int32 // proposals open or under way
 	bytes     atomic.Int64 // as counted in the usage of the account and the server
 
+	staged staged
+
 	// The state lock guards the rest. byName is also guarded by names, so that
 	// acknowledgements can read it without waiting for an entry to be applied.
 	names       sync.RWMutex
@@ -51,6 +53,7 @@ type hosted struct {
 	notices     []notice               // advisories to publish once the lock is released
 	local       *localLog
 	localAlarm  alarm
+	scheduler   scheduler
 }
 
 // setup is a catalog entry with its transforms compiled.
@@ -80,7 +83,7 @@ func specOf(entry *catalog.Stream) replica.Spec {
 
 func newHosted(a *account, entry *catalog.Stream) *hosted {
 	h := &hosted{service: a.service, account: a, name: entry.Config.Name, storage: entry.Config.Storage}
-	h.ackHead = pubAckHead(h.name, a.service.domain)
+	h.ackHead, h.scheduler.h = pubAckHead(h.name, a.service.domain), h
 	h.setup.Store(newSetup(entry))
 	h.configuring.Lock() // Lead may be called before Host returns
 	defer h.configuring.Unlock()
@@ -159,6 +162,7 @@ func (h *hosted) startServing() {
 	h.serving.Store(true)
 	h.count(int64(st.Bytes()))
 	now := time.Now()
+	h.scheduler.plan(st, now)
 	for _, name := range st.ConsumerNames() {
 		h.adopt(st, st.Consumer(name), now)
 	}
@@ -171,6 +175,7 @@ func (h *hosted) stopServing(why dispatch.Status) {
 	unsubscribe(h.intake)
 	unsubscribe(h.control)
 	h.intake, h.control, h.subjects = nil, nil, nil
+	h.dropBatches()
 	st := h.lock()
 	defer h.unlock()
 	h.serving.Store(false)
@@ -179,6 +184,7 @@ func (h *hosted) stopServing(why dispatch.Status) {
 		c.close(why)
 	}
 	h.localAlarm.stop()
+	h.scheduler.alarm.stop()
 	st.DropLocal()
 }
 

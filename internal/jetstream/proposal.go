@@ -18,6 +18,7 @@ type proposal struct {
 	answers []answer
 	waiters []waiter
 	rounds  []round
+	batches []string // the id for each answerBatch
 
 	published bool  // the entry has messages
 	charged   int64 // bytes counted as coming in the usage of the account and the server
@@ -35,6 +36,7 @@ type answerKind uint8
 
 const (
 	answerPublish answerKind = iota // with the message's sequence, or an error
+	answerBatch                     // the same, for an atomic batch
 	answerAck                       // with an empty message, only if all went well
 )
 
@@ -95,7 +97,9 @@ func (p *proposal) Applied(fx *stream.Effects) {
 	h.unapplied.Add(-1)
 	if h.serving.Load() {
 		h.count(int64(st.Bytes()))
-		h.react(st, fx, p.rounds, time.Now())
+		now := time.Now()
+		h.react(st, fx, p.rounds, now)
+		h.scheduler.plan(st, now)
 	}
 	h.unlock()
 	p.finish(fx.Stored, func(command int) *stream.Outcome { return &fx.Outcomes[command] })
@@ -125,8 +129,10 @@ func (p *proposal) finish(stored []stream.Stored, outcome func(command int) *str
 			o := outcome(int(a.command))
 			switch {
 			case a.kind == answerPublish:
-				p.text = h.appendPubAck(p.text[:0], o)
+				p.text = h.appendPubAck(p.text[:0], o, stored)
 				m.Payload = p.text
+			case a.kind == answerBatch:
+				m.Payload, p.batches = h.batchAck(p.batches[0], o, stored), p.batches[1:]
 			case o.Err == nil:
 				m.Payload = nil
 			default:

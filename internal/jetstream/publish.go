@@ -18,27 +18,23 @@ func (h *hosted) Deliver(out *broker.Batch, m *broker.Message) {
 	if setup.Config.NoAck || isAckSubject(reply) || !mayAnswer(m) {
 		reply = nil
 	}
-	if err := h.offer(setup, m, reply); err != nil && len(reply) > 0 {
-		out.Publish(h.bus(), &broker.Message{Subject: reply, Payload: h.appendPubAck(nil, &stream.Outcome{Err: err})})
+	if err := h.offer(out, setup, m, reply); err != nil && len(reply) > 0 {
+		out.Publish(h.bus(), &broker.Message{Subject: reply, Payload: h.appendPubAck(nil, &stream.Outcome{Err: err}, nil)})
 	}
 	out.AtEnd(h)
 }
 
 // offer adds a message to the open batch, unless there is no room for it.
-func (h *hosted) offer(setup *setup, m *broker.Message, reply []byte) *jsapi.Error {
-	size := len(m.Subject) + len(m.Header) + len(m.Payload)
-	metered := h.account.usage.limited(h.storage) || h.service.usage.limited(h.storage)
-	if metered {
-		if err := h.overQuota(setup.Config, int64(size)); err != nil {
+func (h *hosted) offer(out *broker.Batch, setup *setup, m *broker.Message, reply []byte) *jsapi.Error {
+	if len(m.Header) > 0 {
+		if inBatch(setup, m) {
+			return h.offerInBatch(out, setup, m, reply)
+		}
+		if err := h.maySchedule(setup, m); err != nil {
 			return err
 		}
 	}
-	if h.storage == jsapi.FileStorage {
-		if err := h.group.Admit(size); err != nil {
-			return failure(err)
-		}
-	}
-	b, p, err := h.begin()
+	b, p, err := h.beginStoring(setup, len(m.Subject)+len(m.Header)+len(m.Payload))
 	if err != nil {
 		return err
 	}
@@ -52,14 +48,33 @@ func (h *hosted) offer(setup *setup, m *broker.Message, reply []byte) *jsapi.Err
 	if len(reply) > 0 {
 		p.owe(b, answerPublish, reply)
 	}
-	if metered {
-		p.charged += int64(size)
-		h.charge(int64(size))
-	}
-	p.published = true
 	b.Publish(subject, m.Header, m.Payload)
 	h.group.End()
 	return nil
+}
+
+// beginStoring is begin for a command that stores size bytes, if the quotas and the disk have room for them.
+func (h *hosted) beginStoring(setup *setup, size int) (*stream.Batch, *proposal, *jsapi.Error) {
+	metered := h.account.usage.limited(h.storage) || h.service.usage.limited(h.storage)
+	if metered {
+		if err := h.overQuota(setup.Config, int64(size)); err != nil {
+			return nil, nil, err
+		}
+	}
+	if h.storage == jsapi.FileStorage {
+		if err := h.group.Admit(size); err != nil {
+			return nil, nil, failure(err)
+		}
+	}
+	b, p, err := h.begin()
+	if err != nil {
+		return nil, nil, err
+	}
+	if p.published = true; metered {
+		p.charged += int64(size)
+		h.charge(int64(size))
+	}
+	return b, p, nil
 }
 
 // EndBatch proposes what one read of a connection brought, and holds the
@@ -78,13 +93,15 @@ func pubAckHead(name, domain string) []byte {
 	return append(head, `,"seq":`...)
 }
 
-func (h *hosted) appendPubAck(dst []byte, o *stream.Outcome) []byte {
+func (h *hosted) appendPubAck(dst []byte, o *stream.Outcome, stored []stream.Stored) []byte {
 	if o.Err != nil {
 		return append(dst, mustJSON(jsapi.PubAck{Error: o.Err, Stream: h.name})...)
 	}
 	dst = strconv.AppendUint(append(dst, h.ackHead...), o.Seq, 10)
 	if o.Duplicate {
 		dst = append(dst, `,"duplicate":true`...)
+	} else if total := o.Total(stored); total != nil {
+		dst = append(append(append(dst, `,"val":"`...), total...), '"')
 	}
 	return append(dst, '}')
 }
@@ -122,7 +139,7 @@ func (h *hosted) republish(out *broker.Batch, setup *setup, stored []stream.Stor
 		}
 		// What the publisher expected of this stream must not bind one that takes the copy.
 		s.header = appendHeader(s.header[:0], m.Header, func(name []byte) bool {
-			return describesOrigin(name) || bytes.HasPrefix(name, []byte("Nats-Expected-"))
+			return describesOrigin(name) || bytes.HasPrefix(name, []byte("Nats-Expected-")) || bytes.HasPrefix(name, []byte("Nats-Batch-"))
 		})
 		s.header = appendOrigin(s.header, h.name, m.Subject, m.Seq, m.Time)
 		s.header = appendNumber(s.header, headerLastSequence, m.PrevSeq)

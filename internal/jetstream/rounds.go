@@ -223,6 +223,11 @@ func (h *hosted) reactToEvents(st *stream.State, events []stream.Event, now time
 			if sc := st.ConsumerByID(e.Consumer); sc != nil {
 				h.adopt(st, sc, now)
 			}
+		case stream.ConsumerPaused:
+			if sc := st.ConsumerByID(e.Consumer); sc != nil {
+				h.notifyPause(sc)
+				h.adopt(st, sc, now)
+			}
 		case stream.ConsumerDeleted:
 			if c := h.byID[e.Consumer]; c != nil {
 				c.close(consumerDeleted)

@@ -43,6 +43,7 @@ type Service struct {
 	onSync   atomic.Pointer[func(time.Duration)]
 	usage    usage
 	queue    apiQueue
+	staged   stagedTotals
 
 	reconciling sync.Mutex
 	streams     map[uint64]*hosted // guarded by reconciling

@@ -169,11 +169,16 @@ func BenchmarkLarge(b *testing.B) {
 	middle.DeliverPolicy, middle.OptStartSeq = jsapi.DeliverByStartSeq, 5_000_000
 	b.Run("wildcard-from-the-middle", reading(long, middle))
 	b.Run("purge-subject", func(b *testing.B) {
-		for i := 0; i < 2000; i++ {
-			long.Purge(jsapi.PurgeRequest{Filter: string(keys()(i))})
+		key := keys()
+		for i := 0; b.Loop(); i++ {
+			if i%10_000 == 9999 {
+				b.StopTimer()
+				long.fill(10_000_000, 10_000)
+				b.StartTimer()
+			}
+			long.Purge(jsapi.PurgeRequest{Filter: string(key(i % 10_000))})
 			long.commit()
 		}
-		b.ReportMetric(float64(b.Elapsed())/2000, "ns/op")
 	})
 }
 
