@@ -12,7 +12,7 @@ func (b *Batch) send(a *Account, m *Message) int {
 // follow is the one delivery path: every message reaches every kind of subscriber
 // through it.
 func (b *Batch) follow(r *route, m *Message) (receivers int) {
-	if r.reserved && !m.Origin.Internal && !m.Origin.Remote {
+	if r.reserved && !b.broker.speaksForServer(m.Origin) {
 		return 0
 	}
 	r.inUse++
@@ -24,6 +24,12 @@ func (b *Batch) follow(r *route, m *Message) (receivers int) {
 	}
 	r.inUse--
 	return receivers
+}
+
+// speaksForServer reports whether o may publish system events. Being a part of the server
+// is not enough, as streams publish where their users say; the system account has none.
+func (br *Broker) speaksForServer(o *Origin) bool {
+	return o.Remote || o.Internal && o.Account == br.SystemAccount() // another node has checked its own
 }
 
 // deliver hands m to one subscription, and returns how many got it that way.

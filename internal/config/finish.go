@@ -165,6 +165,9 @@ func (d *decoder) finishTLS() {
 		if t.Verify && t.CAFile == "" {
 			d.warnf(d.places[t], "without ca_file, a certificate from any authority that this machine trusts is accepted")
 		}
+		if t.HandshakeFallback > 0 && t != o.TLS {
+			d.errorf(d.places[t], "only the client port can fall back from handshake_first; this one always starts with TLS")
+		}
 		if t.VerifyAndMap && (t == o.HTTP.TLS || t == o.Cluster.TLS) {
 			d.errorf(d.places[t], "verify_and_map is for client and WebSocket listeners; use verify")
 		}

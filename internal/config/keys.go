@@ -254,6 +254,8 @@ func (d *decoder) webSocket(v *value) {
 		d.failf(v, "websocket needs a port or a listen address")
 	case ws.Enabled && ws.TLS == nil && !noTLS:
 		d.failf(v, "websocket needs a tls block, or no_tls: true")
+	case ws.TLS != nil && noTLS:
+		d.warnf(v.at, "websocket has both tls and no_tls; TLS is on")
 	}
 }
 

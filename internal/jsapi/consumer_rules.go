@@ -130,7 +130,7 @@ func (c *ConsumerConfig) SamplePercent() int {
 func (c *ConsumerConfig) checkDelivery(v *verdict, stream *StreamConfig) {
 	if c.IsPush() {
 		v.refuse(subject.HasWildcard(c.DeliverSubject), ErrDeliverWildcard)
-		v.refuse(!subject.ValidLiteral(c.DeliverSubject), ErrDeliverSubject)
+		v.refuse(!subject.ValidLiteral(c.DeliverSubject) || strings.HasPrefix(c.DeliverSubject, "$SYS."), ErrDeliverSubject)
 		v.refuse(stream.Captures(c.DeliverSubject), ErrDeliverCycle)
 		v.refuse(c.MaxWaiting != 0, ErrPushMaxWaiting)
 		v.refuse(c.MaxAckPending > 0 && c.AckPolicy == AckNone, ErrMaxAckPendingNeedsAcks)

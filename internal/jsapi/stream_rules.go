@@ -3,6 +3,7 @@ package jsapi
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dotbus/dotbus/internal/subject"
@@ -151,6 +152,7 @@ func (c *StreamConfig) checkRewrites(v *verdict) {
 		t, err := r.Transform()
 		v.refusef(err != nil, ErrStreamConfig, "stream configuration for republish with transform from '%s' to '%s' not valid", r.Source, r.Destination)
 		v.invalidStream(err == nil && c.Captures(t.Pattern()), "stream configuration for republish destination forms a cycle")
+		v.invalidStream(strings.HasPrefix(r.Destination, "$SYS."), "a stream cannot republish to system subjects")
 	}
 }
 

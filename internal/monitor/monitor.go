@@ -47,7 +47,7 @@ type Monitor struct {
 	// Requests wait here for a worker, as a report is too slow for the path of a
 	// message. Ordinary accounts have their own queue, so they cannot crowd out the operator.
 	systemQueue, accountQueue chan *request
-	services                  map[*broker.Account]*broker.Subscription
+	services                  map[*broker.Account][]*broker.Subscription
 
 	stopping chan struct{}
 	workers  sync.WaitGroup
@@ -70,7 +70,7 @@ func New(server Server, opts *config.Options) (*Monitor, error) {
 		started:      time.Now().UTC(),
 		systemQueue:  make(chan *request, queueLength),
 		accountQueue: make(chan *request, queueLength),
-		services:     map[*broker.Account]*broker.Subscription{},
+		services:     map[*broker.Account][]*broker.Subscription{},
 		stopping:     make(chan struct{}),
 	}
 	m.mux = m.newMux()
@@ -112,8 +112,10 @@ func (m *Monitor) Close() (err error) {
 	if m.web != nil {
 		err = m.web.Close()
 	}
-	for _, sub := range m.services {
-		sub.Unsubscribe()
+	for _, subs := range m.services {
+		for _, sub := range subs {
+			sub.Unsubscribe()
+		}
 	}
 	m.workers.Wait()
 	return err

@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -9,15 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dotbus/dotbus/internal/auth"
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/config"
-)
-
-const (
-	requestPrefix = "$SYS.REQ."
-	// maxRequestBody bounds the options of a request, and so what the queues hold.
-	maxRequestBody = 16 << 10
 )
 
 // ErrKicked is why a connection was closed by a KICK request.
@@ -85,70 +77,16 @@ func (m *Monitor) wrapped(build report, account string) answer {
 	}
 }
 
-// subscribe listens for requests in each account that is new. Which requests an
-// account may make is decided as each arrives, so a reload changes nothing else here.
-func (m *Monitor) subscribe() {
-	for _, a := range m.server.Broker.Accounts() {
-		if m.services[a] != nil {
-			continue
-		}
-		sub, err := a.Subscribe(requestPrefix+">", broker.ReceiverFunc(func(b *broker.Batch, msg *broker.Message) { m.receive(a, b, msg) }))
-		if err != nil {
-			panic(err) // the pattern is a constant
-		}
-		m.services[a] = sub
-	}
-}
-
-// receive runs on the publisher's goroutine.
-func (m *Monitor) receive(a *broker.Account, b *broker.Batch, msg *broker.Message) {
-	answer := m.route(a, msg)
-	if answer == nil || !mayAnswer(msg) {
-		b.Decline()
-		return
-	}
-	refuse := func(err error) { b.Publish(a, &broker.Message{Subject: msg.Reply, Payload: encode(m.refusal(err))}) }
-	if len(msg.Payload) > maxRequestBody {
-		refuse(failf(http.StatusRequestEntityTooLarge, "the request is larger than %d bytes", maxRequestBody))
-		return
-	}
-	queue := m.accountQueue
-	if a == m.server.Broker.SystemAccount() {
-		queue = m.systemQueue
-	}
-	select {
-	case queue <- &request{a, bytes.Clone(msg.Reply), bytes.Clone(msg.Payload), answer}:
-	default:
-		refuse(failf(http.StatusTooManyRequests, "too many monitoring requests are waiting"))
-	}
-}
-
-// mayAnswer keeps a request from making the server publish where its sender could not.
-func mayAnswer(msg *broker.Message) bool {
-	if msg.Imported {
-		// A service import replaces the reply subject with one that only leads back.
-		// A stream import does not, and gives no right to be answered.
-		_, written := msg.Written()
-		return !bytes.Equal(msg.Reply, written)
-	}
-	return len(msg.Reply) > 0 && msg.Origin.MayReplyTo(msg.Reply)
+// isTrusted reports whether the clients of a may ask about the whole server. With no
+// logins, no one can enter the system account, and every client has the same rights.
+func (m *Monitor) isTrusted(a *broker.Account) bool {
+	return a == m.server.Broker.SystemAccount() || a.Name() == config.GlobalAccount && !m.settings.Load().HasLogins()
 }
 
 // route returns how to answer a request made in account a, or nil if this server does not.
-func (m *Monitor) route(a *broker.Account, msg *broker.Message) answer {
-	name := strings.TrimPrefix(string(msg.Subject), requestPrefix)
-	if name == "USER.INFO" {
-		if origin := msg.Origin; !origin.Remote {
-			return m.wrapped(func(m *Monitor, _ *params) (any, error) { return m.userInfo(origin), nil }, "")
-		}
-		return nil // the server that the client is connected to answers
-	}
-	if a == m.server.Broker.SystemAccount() {
-		return m.routeSystem(name, true)
-	}
-	if a.Name() == config.GlobalAccount && !m.settings.Load().HasLogins() {
-		// No one can log in to the system account, and every client has the same rights.
-		return m.routeSystem(name, false)
+func (m *Monitor) route(a *broker.Account, name string) answer {
+	if m.isTrusted(a) {
+		return m.routeSystem(name, a == m.server.Broker.SystemAccount())
 	}
 	switch name {
 	case "SERVER.PING.CONNZ", "ACCOUNT.PING.CONNZ":
@@ -282,51 +220,4 @@ func encode(document any) []byte {
 		panic(err) // every document is one of this package's plain types
 	}
 	return data
-}
-
-type userInfo struct {
-	User        string           `json:"user"`
-	Account     string           `json:"account"`
-	Permissions *userPermissions `json:"permissions,omitempty"`
-}
-
-type userPermissions struct {
-	Publish   *userRules     `json:"publish"`
-	Subscribe *userRules     `json:"subscribe"`
-	Responses *userResponses `json:"responses,omitempty"`
-}
-
-type userRules struct {
-	Allow []string `json:"allow,omitempty"`
-	Deny  []string `json:"deny,omitempty"`
-}
-
-type userResponses struct {
-	Max     int           `json:"max"`
-	Expires time.Duration `json:"ttl"`
-}
-
-func (m *Monitor) userInfo(who *broker.Origin) userInfo {
-	info := userInfo{User: who.User, Account: who.Account.Name()}
-	users := m.settings.Load().Users
-	i := slices.IndexFunc(users, func(u auth.User) bool { return who.User != "" && (u.Name == who.User || u.NKey == who.User) })
-	if i < 0 || users[i].Permissions == nil {
-		return info
-	}
-	p := users[i].Permissions
-	info.Permissions = &userPermissions{Publish: describeRules(p.Publish), Subscribe: describeRules(p.Subscribe)}
-	if p.Responses != nil {
-		info.Permissions.Responses = &userResponses{p.Responses.Max, p.Responses.Expires}
-	}
-	return info
-}
-
-func describeRules(r *auth.Rules) *userRules {
-	switch {
-	case r == nil:
-		return nil
-	case r.HasAllow && len(r.Allow) == 0: // clients would read an empty list as allowing everything
-		return &userRules{Deny: []string{">"}}
-	}
-	return &userRules{r.Allow, r.Deny}
 }

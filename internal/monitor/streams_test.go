@@ -64,3 +64,24 @@ func TestLameDuckIsAnnouncedAndUnhealthy(t *testing.T) {
 	next(t, announcements).has("name", "n1")
 	fetch(t, s.MonitorURL()+"/healthz", 503).has("status", "unavailable")
 }
+
+func TestStreamsCannotForgeEvents(t *testing.T) {
+	s := servertest.Start(t, "jetstream: on")
+	nc := s.Client()
+	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(servertest.Patience))
+	must(t, err)
+	config := jetstream.StreamConfig{Name: "S", Subjects: []string{"in.*.*.*"}, RePublish: &jetstream.RePublish{Destination: "$SYS.ACCOUNT.>"}}
+	if _, err := js.CreateStream(t.Context(), config); err == nil {
+		t.Error("a stream may republish to system subjects")
+	}
+
+	config.RePublish = &jetstream.RePublish{Source: "in.*.*.*", Destination: "$1.$2.$3.x.FORGED"}
+	_, err = js.CreateStream(t.Context(), config)
+	must(t, err)
+	republished := listen(t, nc, "$SYS.*.*.x.FORGED")
+	for _, group := range []string{"ACCOUNT", "HARMLESS"} {
+		_, err = js.Publish(t.Context(), "in.$SYS."+group+".A", []byte(`{"group": "`+group+`"}`))
+		must(t, err)
+	}
+	next(t, republished).has("group", "HARMLESS")
+}
