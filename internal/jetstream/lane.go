@@ -236,6 +236,11 @@ func (s *sending) takeBack(p *parcel) {
 }
 
 func (s *sending) unreadable(p *parcel, err error) {
+	s.c.locked(func(*stream.State, time.Time) {
+		if s.c.push == nil {
+			s.c.pulls.Refund(p.to, int(p.Size))
+		}
+	})
 	if s.h.readFailed(p.Seq, err) {
 		return
 	}

@@ -217,7 +217,8 @@ func (n *Node) checkpoint(captures []capture, dropped []*replica, cluster uint64
 		}
 	}
 	for _, c := range captures {
-		if c.compact {
+		// Files may want compressing or merging though nothing was removed.
+		if c.compact || c.replica.durable && c.replica.messages != nil {
 			c.replica.compact()
 		}
 		if c.replica.durable {

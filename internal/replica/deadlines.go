@@ -32,7 +32,7 @@ func (d *deadlines) Pop() any {
 }
 
 // set gives a stream its deadline, or none for 0.
-func (d *deadlines) set(s *Stream, deadline int64, now time.Time) {
+func (d *deadlines) set(s *Stream, deadline int64, notBefore time.Time) {
 	if s.heapSlot != 0 {
 		if deadline == s.deadline {
 			return
@@ -40,7 +40,7 @@ func (d *deadlines) set(s *Stream, deadline int64, now time.Time) {
 		heap.Remove(d, s.heapSlot-1)
 	}
 	if deadline != 0 {
-		s.deadline = max(deadline, now.Add(minTickGap).UnixNano())
+		s.deadline = max(deadline, notBefore.UnixNano())
 		heap.Push(d, s)
 	}
 }

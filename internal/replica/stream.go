@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/dotbus/dotbus/internal/storage"
 	"github.com/dotbus/dotbus/internal/stream"
@@ -144,17 +145,21 @@ func (s *Stream) lead(leading bool) {
 		s.Lock().DropLocal()
 		s.Unlock()
 	}
-	s.applied()
+	// What fell due while nobody led is dealt with at once, before a client can see it.
+	s.schedule(s.node.now)
 	s.handler.Lead(leading)
 }
 
-func (s *Stream) applied() {
+func (s *Stream) applied() { s.schedule(s.node.now.Add(minTickGap)) }
+
+// schedule asks for the next Tick, but no sooner than a given time.
+func (s *Stream) schedule(notBefore time.Time) {
 	var deadline int64
 	if s.leading.Load() {
 		deadline = s.Lock().NextDeadline()
 		s.Unlock()
 	}
-	s.node.deadlines.set(s, deadline, s.node.now)
+	s.node.deadlines.set(s, deadline, notBefore)
 }
 
 func (s *Stream) apply(entry []byte, fx *stream.Effects) error {

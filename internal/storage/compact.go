@@ -105,7 +105,7 @@ func (m *Messages) plan(live Liveness) []job {
 	m.mu.Unlock()
 
 	var jobs []job
-	adjacent, front := false, true
+	adjacent, front := false, garbage > 0
 	for _, c := range sealed {
 		full := weight(c.count, c.bytes)
 		j := job{segments: []*segment{c.seg}, live: full, pack: pack, needed: c.erase || pack && !c.packed}

@@ -196,6 +196,22 @@ func (q *Pulls) Assigned() {
 	}
 }
 
+// Refund makes up for an assigned message that could not be sent. A request that
+// still waits gets another. One that is over hears what it is short of, or its
+// client would wait for it.
+func (q *Pulls) Refund(to Receiver, size int) {
+	i := slices.IndexFunc(q.waiting, func(p *pull) bool { return p.to == to && !p.over })
+	if i < 0 {
+		short := pull{Request: Request{Batch: 1, MaxBytes: size}, to: to}
+		short.end(requestTimeout)
+		return
+	}
+	p := q.waiting[i]
+	if p.Batch++; p.byBytes {
+		p.MaxBytes += size
+	}
+}
+
 // Settle ends the round. Requests that were served go to the back of the queue.
 func (q *Pulls) Settle(stop Stop, delivered int) {
 	for _, p := range q.round {
