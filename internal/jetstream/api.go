@@ -26,7 +26,8 @@ type request struct {
 	after                  int // tokens that follow the stream's name
 	body                   []byte
 
-	host *hosted // the stream, for an endpoint that runs at its leader
+	host     *hosted // the stream, for an endpoint that runs at its leader
+	answered func()  // if set, is called once the reply is out
 }
 
 // reader returns the caller's rights in the request's stream.
@@ -177,10 +178,13 @@ func (a *account) newRequest(m *broker.Message, e *endpoint, to address) *reques
 func (r *request) serve() {
 	body, err := r.execute()
 	out := r.service.broker.NewBatch()
-	defer out.Close()
 	reply := r.account.respond(out, r.endpoint, []byte(r.reply), body, err)
 	if r.endpoint.audited {
 		r.audit(out, reply)
+	}
+	out.Close()
+	if r.answered != nil {
+		r.answered()
 	}
 }
 

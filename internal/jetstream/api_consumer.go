@@ -85,8 +85,8 @@ func (r *request) putConsumer(in *jsapi.ConsumerRequest) (*jsapi.ConsumerInfo, *
 	if old := st.Consumer(config.Name); old != nil {
 		local = old.ID().Local()
 	}
-	if err == nil && reader != nil && config.IsPush() {
-		defer h.expect(&arrival{config, reader})()
+	if err == nil && config.IsPush() {
+		r.answered = h.expect(&arrival{config, reader})
 	}
 	h.unlock()
 	if err != nil {
@@ -99,9 +99,9 @@ func (r *request) putConsumer(in *jsapi.ConsumerRequest) (*jsapi.ConsumerInfo, *
 	return h.describeConsumer(config.Name)
 }
 
-// arrival is a push consumer on its way through the log, and the rights of the
-// user who asked for it. Its shell starts to deliver as the command is applied,
-// and must know them by then.
+// arrival is a push consumer whose request has not been answered yet, and the
+// rights of the user who asked for it. It delivers nothing until the answer is
+// out, since clients finish setting up their subscription when they get that.
 type arrival struct {
 	config *jsapi.ConsumerConfig
 	reader *access.Reader
@@ -111,17 +111,20 @@ type arrival struct {
 func (h *hosted) expect(a *arrival) (done func()) {
 	h.arriving = append(h.arriving, a)
 	return func() {
-		h.lock()
+		st := h.lock()
 		defer h.unlock()
 		h.arriving = slices.DeleteFunc(h.arriving, func(other *arrival) bool { return other == a })
+		if c := h.byName[a.config.Name]; c != nil {
+			c.pump(st, time.Now())
+		}
 	}
 }
 
-// readerFor returns the rights of whoever is giving a consumer this config. It needs the state lock.
-func (h *hosted) readerFor(config *jsapi.ConsumerConfig) *access.Reader {
+// arrivalOf returns the request that is giving a consumer this config, or nil. It needs the state lock.
+func (h *hosted) arrivalOf(config *jsapi.ConsumerConfig) *arrival {
 	for _, a := range h.arriving {
 		if a.config.Name == config.Name && a.config.DeliverSubject == config.DeliverSubject {
-			return a.reader
+			return a
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dotbus/dotbus/internal/broker"
+	"github.com/dotbus/dotbus/internal/jetstream/access"
 	"github.com/dotbus/dotbus/internal/jetstream/dispatch"
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/stream"
@@ -90,8 +91,10 @@ func (c *consumer) configure(config *jsapi.ConsumerConfig, now time.Time) {
 		c.push.Rules.FlowPrefix = flowPrefix + c.h.name + "." + c.name + "."
 	}
 	if old != config {
-		reader := c.h.readerFor(config)
-		if reader == nil && old != nil && old.DeliverSubject == config.DeliverSubject && !c.listener.barred {
+		var reader *access.Reader
+		if a := c.h.arrivalOf(config); a != nil {
+			reader = a.reader
+		} else if old != nil {
 			reader = c.listener.reader
 		}
 		c.listener = &receiver{c: c, subject: config.DeliverSubject, queue: config.DeliverGroup, reader: reader}

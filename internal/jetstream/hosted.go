@@ -48,7 +48,7 @@ type hosted struct {
 	ready       []*consumer            // those that want a round in the next entry
 	hungry      map[*consumer]struct{} // those whose clients wait for messages to come
 	overflowing []*consumer            // those whose pulls wait for a backlog, which any entry may bring
-	arriving    []*arrival             // push consumers being created for users with permissions
+	arriving    []*arrival             // push consumers whose requests are not answered yet
 	kick        bool                   // ready has grown since the lock was taken
 	notices     []notice               // advisories to publish once the lock is released
 	local       *localLog

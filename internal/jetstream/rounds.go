@@ -78,7 +78,9 @@ func (c *consumer) step(st *stream.State, now time.Time) bool {
 	return true
 }
 
-func (c *consumer) hasClients() bool { return c.pulls.Len() > 0 || c.push != nil && c.push.Active() }
+func (c *consumer) hasClients() bool {
+	return c.pulls.Len() > 0 || c.push != nil && c.push.Active() && c.h.arrivalOf(c.config) == nil
+}
 
 // planRounds adds Deliver commands to a batch that is being sealed.
 func (h *hosted) planRounds(st *stream.State, b *stream.Batch, p *proposal) {
