@@ -151,7 +151,7 @@ func (r *replica) trimLog(index uint64) {
 // limitRetained halves every log while the node keeps too much. Followers that
 // were further behind than that will need a snapshot.
 func (n *Node) limitRetained() {
-	if n.retained <= maxRetained {
+	if n.retained <= n.retainLimit {
 		return
 	}
 	for _, g := range n.all {

@@ -61,6 +61,8 @@ type Node struct {
 	clock   func() time.Time
 	run     uint64 // tells this run of the process from any other
 	catalog *Catalog
+	// A simulation shrinks these, to meet with little data what needs much.
+	retainLimit, chunkLimit int
 
 	mu       sync.Mutex
 	groups   map[GroupID]*group
@@ -114,7 +116,8 @@ func (entropy) Uint64() uint64 { return rand.Uint64() }
 func open(opts Options, clock func() time.Time, random *rand.Rand) (*Node, error) {
 	n := &Node{
 		opts: opts, clock: clock, now: clock(), rand: random, run: randomID(random.Uint64()),
-		log:    cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		log:         cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		retainLimit: maxRetained, chunkLimit: chunkSize,
 		groups: map[GroupID]*group{},
 		wake:   make(chan struct{}, 1),
 		done:   make(chan struct{}),

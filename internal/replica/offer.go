@@ -16,10 +16,10 @@ const (
 	chunkSize    = 1 << 20
 	chunkMsgs    = 16 << 10
 	offerPerTick = 12 << 20 // the node's throttle
-	// finalStretch is about how many bytes of messages may be left to send when
+	// finalChunks is about how many chunks of messages may be left to send when
 	// the state is copied. From then on the log is pinned.
-	finalStretch = 16 << 20
-	offerTicks   = 100 // without progress, before an offer is withdrawn
+	finalChunks = 16
+	offerTicks  = 100 // without progress, before an offer is withdrawn
 )
 
 // offer is the leader's state for one follower that is catching up.
@@ -130,7 +130,7 @@ func (r *replica) nearEnd(after uint64) bool {
 	}
 	state := s.Lock()
 	defer s.Unlock()
-	return state.Msgs() == 0 || state.CountRange(after+1, state.LastSeq())*(state.Bytes()/state.Msgs()) <= finalStretch
+	return state.Msgs() == 0 || state.CountRange(after+1, state.LastSeq())*(state.Bytes()/state.Msgs()) <= finalChunks*uint64(r.node.chunkLimit)
 }
 
 // takeSnapshot runs on a worker. It returns nil if the replica has been dropped.
@@ -169,7 +169,7 @@ func (r *replica) readChunk(m *fetchMessage, snap *snapshot) (chunk *chunkMessag
 	}
 	if r.messages != nil && m.after < limit {
 		var c codec
-		run, err := r.readRun(m.after, limit, chunkSize, c.message)
+		run, err := r.readRun(m.after, limit, r.node.chunkLimit, c.message)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -180,7 +180,7 @@ func (r *replica) readChunk(m *fetchMessage, snap *snapshot) (chunk *chunkMessag
 		if m.index == snap.index {
 			chunk.offset = min(m.offset, chunk.size)
 		}
-		chunk.state = snap.data[chunk.offset:min(chunk.offset+chunkSize, chunk.size)]
+		chunk.state = snap.data[chunk.offset:min(chunk.offset+uint64(r.node.chunkLimit), chunk.size)]
 	}
 	return chunk, damaged, nil
 }
