@@ -102,7 +102,7 @@ func (p *proposal) Applied(fx *stream.Effects) {
 		h.scheduler.plan(st, now)
 	}
 	h.unlock()
-	p.finish(fx.Stored, func(command int) *stream.Outcome { return &fx.Outcomes[command] })
+	p.finish(h.service.answers, fx.Stored, func(command int) *stream.Outcome { return &fx.Outcomes[command] })
 }
 
 // Failed is called by the group if the entry was not committed, or may not have been.
@@ -115,14 +115,16 @@ func (p *proposal) Failed(err error) {
 	}
 	h.unlock()
 	outcome := stream.Outcome{Err: failure(err)}
-	p.finish(nil, func(int) *stream.Outcome { return &outcome })
+	out := h.service.broker.NewBatch()
+	defer out.Close()
+	p.finish(out, nil, func(int) *stream.Outcome { return &outcome })
 }
 
-func (p *proposal) finish(stored []stream.Stored, outcome func(command int) *stream.Outcome) {
+func (p *proposal) finish(out *broker.Batch, stored []stream.Stored, outcome func(command int) *stream.Outcome) {
 	h := p.h
 	h.charge(-p.charged)
 	if republish := h.setup.Load(); len(p.answers) > 0 || republish.republish != nil && len(stored) > 0 {
-		out, bus := h.service.broker.NewBatch(), h.bus()
+		bus := h.bus()
 		h.republish(out, republish, stored)
 		var m broker.Message
 		for a, reply := range p.owed() {
@@ -141,7 +143,6 @@ func (p *proposal) finish(stored []stream.Stored, outcome func(command int) *str
 			m.Subject = reply
 			out.Publish(bus, &m)
 		}
-		out.Close()
 	}
 	for _, w := range p.waiters {
 		w.done(*outcome(w.command))

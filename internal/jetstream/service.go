@@ -38,6 +38,8 @@ type Service struct {
 	name   string // of this server
 	domain string
 	node   *replica.Node
+	// answers gathers what the entries of one sync owe. Only Proposal.Applied uses it.
+	answers *broker.Batch
 
 	settings atomic.Pointer[config.JetStream]
 	onSync   atomic.Pointer[func(time.Duration)]
@@ -57,14 +59,14 @@ type Service struct {
 // Open recovers the streams in the store directory, or on disk if that is not nil, and starts to serve them.
 func Open(br *broker.Broker, name string, opts *config.Options, disk storage.FS, log *slog.Logger) (*Service, error) {
 	s := &Service{
-		broker: br, log: log, name: name, domain: opts.JetStream.Domain,
+		broker: br, answers: br.NewBatch(), log: log, name: name, domain: opts.JetStream.Domain,
 		streams: map[uint64]*hosted{}, accounts: map[string]*account{},
 	}
 	s.queue.running = make(chan struct{}, maxRunningRequests)
 	s.life, s.end = context.WithCancel(context.Background())
 	node, err := replica.Open(replica.Options{
 		Dir: opts.JetStream.StoreDir, FS: disk, Name: name, Logger: log, SyncInterval: opts.JetStream.SyncInterval,
-		Catalog: catalog.New(), CatalogChanged: s.reconcile, OnSync: s.synced,
+		Catalog: catalog.New(), CatalogChanged: s.reconcile, OnSync: s.synced, Applied: func() { s.answers.Flush() },
 	})
 	if err != nil {
 		return nil, fmt.Errorf("opening the streams in %s: %w", opts.JetStream.StoreDir, err)

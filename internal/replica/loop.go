@@ -201,6 +201,9 @@ func (n *Node) applyCommitted() {
 	for _, r := range n.applying {
 		r.applyCommitted()
 	}
+	if len(n.applying) > 0 && n.opts.Applied != nil {
+		n.opts.Applied()
+	}
 	clear(n.applying)
 	n.applying = n.applying[:0]
 	n.limitRetained()

@@ -47,6 +47,9 @@ type Options struct {
 	CatalogChanged func()
 	// LeaderChanged is called when the answer of a group's Leader method changes.
 	LeaderChanged func(GroupID)
+	// Applied is called after each run of Proposal.Applied calls, on their
+	// goroutine, so that the answers of many streams can share a write to a socket.
+	Applied func()
 	// OnSync observes the time each journal sync took. It runs on a worker.
 	OnSync func(time.Duration)
 }

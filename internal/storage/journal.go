@@ -49,6 +49,7 @@ type journalFile struct {
 
 const (
 	maxJournalFile = 16 << 20
+	maxIdleFile    = 2 << 20
 	maxSpareBytes  = 192 << 20
 	// Larger frames are written around the page cache, and extend the file
 	// themselves: zeros would cost more than they save.
@@ -281,12 +282,16 @@ func (j *Journal) release(below Position, room int64) error {
 	return nil
 }
 
-// trim gives back the memory and the spare files of a busy spell.
+// trim gives back the memory and the files of a busy spell.
 func (j *Journal) trim() error {
 	j.writeMu.Lock()
 	j.pending.trim()
+	checkpoint := j.store.checkpoints.position()
+	if j.current != nil && j.current.size > maxIdleFile && checkpoint == j.End() {
+		j.closeFile()
+	}
 	j.writeMu.Unlock()
-	return j.release(0, 0)
+	return j.release(checkpoint, 0)
 }
 
 func (j *Journal) close() {
