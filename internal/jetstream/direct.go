@@ -43,7 +43,7 @@ func directGet(h *hosted, out *broker.Batch, m *broker.Message, to address) {
 		return
 	}
 	d := direct{h: h, out: out, reply: m.Reply, reader: h.account.callerOf(m).Reader(h.name, to.after())}
-	if d.reader == nil && len(m.Payload) == 0 && subject.ValidLiteral(to.tail) && !h.replicated() {
+	if d.reader == nil && len(m.Payload) == 0 && isKey(to.tail) && !h.replicated() {
 		d.one(false, func(st *stream.State) uint64 { return st.LastOn(to.tail) }) // a key, which is worth sparing all garbage
 		return
 	}
@@ -62,6 +62,11 @@ func directGet(h *hosted, out *broker.Batch, m *broker.Message, to address) {
 	case !d.later(g, len(m.Payload)):
 		d.status(tooManyRequests)
 	}
+}
+
+// isKey reports whether a filter is surely a literal. One that is malformed matches nothing either way.
+func isKey(filter []byte) bool {
+	return len(filter) > 0 && bytes.IndexByte(filter, '*') < 0 && filter[len(filter)-1] != '>'
 }
 
 // direct is a direct get being answered.
@@ -109,10 +114,15 @@ func (d direct) refuse(err *jsapi.Error) {
 }
 
 func (d direct) one(bare bool, find func(*stream.State) uint64) {
-	// A client that asks faster than it reads is not read until it has caught up.
-	if err := d.h.fetch(d.reader, find, func(m *storage.Message) { d.out.Hold(d.send(m, bare, nil).Resume) }); err != nil {
+	var m storage.Message
+	messages, err := d.h.fetch(&m, d.reader, find)
+	if err != nil {
 		d.refuse(err)
+		return
 	}
+	// A client that asks faster than it reads is not read until it has caught up.
+	d.out.Hold(d.send(&m, bare, nil).Resume)
+	messages.Close()
 }
 
 // place is where a batch stands.
@@ -124,8 +134,7 @@ type place struct {
 func (d direct) send(m *storage.Message, bare bool, at *place) broker.Result {
 	s := getScratch()
 	defer s.release()
-	s.subject = append(s.subject[:0], d.reply...)
-	s.Subject, s.Payload = s.subject, m.Payload
+	s.Subject, s.Payload = d.reply, m.Payload
 	if !bare {
 		s.header = appendOrigin(appendHeader(s.header[:0], m.Header, describesOrigin), d.h.name, m.Subject, m.Seq, m.Time)
 		if at != nil {

@@ -53,22 +53,21 @@ func locate(st *stream.State, g *jsapi.MsgGetRequest) uint64 {
 	return 0
 }
 
-// fetch calls use with the message at the sequence that find returns. The
-// message's bytes are valid during the call.
-func (h *hosted) fetch(reader *access.Reader, find func(*stream.State) uint64, use func(*storage.Message)) *jsapi.Error {
+// fetch reads the message at the sequence that find returns. Unless it fails, the
+// caller closes the reader when it is done with the message's bytes.
+func (h *hosted) fetch(m *storage.Message, reader *access.Reader, find func(*stream.State) uint64) (*storage.Reader, *jsapi.Error) {
 	seq := find(h.lock())
 	if seq == 0 {
 		h.unlock()
-		return jsapi.ErrMsgNotFound
+		return nil, jsapi.ErrMsgNotFound
 	}
 	messages := h.group.Reader()
 	h.unlock()
-	defer messages.Close()
-	m, err := h.read(messages, reader, seq)
-	if err == nil {
-		use(&m)
+	var err *jsapi.Error
+	if *m, err = h.read(messages, reader, seq); err != nil {
+		messages.Close()
 	}
-	return err
+	return messages, err
 }
 
 func (h *hosted) read(messages *storage.Reader, reader *access.Reader, seq uint64) (storage.Message, *jsapi.Error) {
@@ -103,11 +102,15 @@ func getMessage(r *request, in *jsapi.MsgGetRequest) (reply messageReply, err *j
 	if err := r.host.mayAskFor(reader, in); err != nil {
 		return reply, err
 	}
-	err = r.host.fetch(reader, func(st *stream.State) uint64 { return locate(st, in) }, func(m *storage.Message) {
-		reply.Message = jsapi.StoredMsg{Subject: string(m.Subject), Seq: m.Seq, Data: bytes.Clone(m.Payload), Time: time.Unix(0, m.Time).UTC()}
-		if !in.NoHeaders {
-			reply.Message.Header = bytes.Clone(m.Header)
-		}
-	})
-	return reply, err
+	var m storage.Message
+	messages, err := r.host.fetch(&m, reader, func(st *stream.State) uint64 { return locate(st, in) })
+	if err != nil {
+		return reply, err
+	}
+	defer messages.Close()
+	reply.Message = jsapi.StoredMsg{Subject: string(m.Subject), Seq: m.Seq, Data: bytes.Clone(m.Payload), Time: time.Unix(0, m.Time).UTC()}
+	if !in.NoHeaders {
+		reply.Message.Header = bytes.Clone(m.Header)
+	}
+	return reply, nil
 }

@@ -48,10 +48,11 @@ func appendHeader(dst, stored []byte, drop func(name []byte) bool) []byte {
 }
 
 func appendOrigin(dst []byte, streamName string, subject []byte, seq uint64, stored int64) []byte {
-	dst = wire.AppendField(dst, headerStream, streamName)
-	dst = wire.AppendField(dst, headerSubject, subject)
-	dst = appendNumber(dst, headerSequence, seq)
-	dst = time.Unix(0, stored).UTC().AppendFormat(append(dst, headerTimeStamp+": "...), time.RFC3339Nano)
+	// Neither a name nor a subject can hold a line break.
+	dst = append(append(dst, headerStream+": "...), streamName...)
+	dst = append(append(dst, "\r\n"+headerSubject+": "...), subject...)
+	dst = strconv.AppendUint(append(dst, "\r\n"+headerSequence+": "...), seq, 10)
+	dst = time.Unix(0, stored).UTC().AppendFormat(append(dst, "\r\n"+headerTimeStamp+": "...), time.RFC3339Nano)
 	return append(dst, "\r\n"...)
 }
 

@@ -119,9 +119,12 @@ func (h *hosted) fire(due stream.Due) (int, *jsapi.Error) {
 	return size, nil
 }
 
-func (h *hosted) copyOf(find func(*stream.State) uint64) (copied *stream.Message, err *jsapi.Error) {
-	err = h.fetch(nil, find, func(m *storage.Message) {
-		copied = &stream.Message{Subject: bytes.Clone(m.Subject), Header: bytes.Clone(m.Header), Payload: bytes.Clone(m.Payload)}
-	})
-	return copied, err
+func (h *hosted) copyOf(find func(*stream.State) uint64) (*stream.Message, *jsapi.Error) {
+	var m storage.Message
+	messages, err := h.fetch(&m, nil, find)
+	if err != nil {
+		return nil, err
+	}
+	defer messages.Close()
+	return &stream.Message{Subject: bytes.Clone(m.Subject), Header: bytes.Clone(m.Header), Payload: bytes.Clone(m.Payload)}, nil
 }
