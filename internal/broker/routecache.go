@@ -19,6 +19,7 @@ import (
 // neither flush it nor drag it through the processor's cache.
 type routeCache struct {
 	last    *route
+	before  *route // the one before last, for requests that take turns with their answers
 	scratch []*route // for routes that are not admitted; more than one if some are in use
 	table   *[routeSets]routeSet
 	misses  uint
@@ -43,12 +44,21 @@ var routeSeed = maphash.MakeSeed()
 // long as it is marked as in use.
 func (c *routeCache) lookup(a *Account, publisher *auth.Policy, subj []byte) *route {
 	generation := a.generation.Load()
-	if r := c.last; r != nil && r.account == a && r.generation == generation && r.publisher == publisher &&
-		(bytes.Equal(r.subject, subj) || r.stem < len(r.subject) && r.sharesStem(subj)) {
+	if r := c.last; r != nil && r.account == a && r.generation == generation && r.publisher == publisher && r.covers(subj) {
 		return r
 	}
-	c.last = c.find(a, generation, publisher, subj)
-	return c.last
+	r := c.before
+	if r == nil || r.account != a || r.generation != generation || r.publisher != publisher || !r.covers(subj) {
+		r = c.find(a, generation, publisher, subj)
+	}
+	if r != c.last {
+		c.last, c.before = r, c.last
+	}
+	return r
+}
+
+func (r *route) covers(subj []byte) bool {
+	return bytes.Equal(r.subject, subj) || r.stem < len(r.subject) && r.sharesStem(subj)
 }
 
 func (r *route) sharesStem(subj []byte) bool {

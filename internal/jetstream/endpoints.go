@@ -69,8 +69,11 @@ func (a *address) after() (n int) {
 // route finds the endpoint of a subject without its prefix, or returns nil.
 func route(path []byte) (*endpoint, address) {
 	rest := path
-	for range 3 {
+	for tokens := range 3 {
 		_, rest = cutToken(rest)
+		if tokens == 0 && len(rest) > 0 {
+			continue // an endpoint of one token takes no names
+		}
 		e := endpoints[string(bytes.TrimSuffix(path[:len(path)-len(rest)], []byte{'.'}))]
 		if e == nil {
 			continue

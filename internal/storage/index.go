@@ -13,10 +13,10 @@ type offsetIndex []byte
 
 const (
 	indexEntry  = 8
-	indexStride = 2048
+	indexStride = 1024
 	// indexBudget bounds the loaded indexes of sealed segments. It covers 4 GiB
 	// of small messages.
-	indexBudget = 16 << 20
+	indexBudget = 32 << 20
 )
 
 func (x offsetIndex) len() int           { return len(x) / indexEntry }
@@ -37,9 +37,27 @@ type span struct {
 	start, end int64
 }
 
+// search returns the last entry at or before a sequence. Each step of a binary
+// search misses the processor's cache, so it first tries where the entry would
+// be if the sequences were evenly spread.
+func (x offsetIndex) search(delta uint64) int {
+	const near = 8
+	low, high := 0, x.len() // the entry is in [low, high)
+	if last := x.delta(high - 1); delta < last {
+		guess := int(delta * uint64(high-1) / last)
+		if at := guess - near; at > low && x.delta(at) <= delta {
+			low = at
+		}
+		if at := guess + near; at < high && x.delta(at) > delta {
+			high = at
+		}
+	}
+	return low + sort.Search(high-low, func(i int) bool { return x.delta(low+i) > delta }) - 1
+}
+
 // locate returns the least span that has a sequence and ahead more bytes.
 func (x offsetIndex) locate(seg *segmentInfo, seq uint64, ahead int) span {
-	i := sort.Search(x.len(), func(i int) bool { return seg.first+x.delta(i) > seq }) - 1
+	i := x.search(seq - seg.first)
 	sp := span{from: seg.first + x.delta(i), to: seg.last + 1, start: x.offset(i), end: seg.size}
 	next := i + 1
 	for next < x.len() && x.offset(next) < sp.start+int64(ahead) {
