@@ -119,10 +119,18 @@ func (r *replica) tickLeader() {
 		return
 	}
 	if r.asleep {
-		if (r.node.mesh.ticks+r.id)%refreshTicks == 0 {
+		if r.node.mesh.ticks%electionTicks == 0 && r.unfit() {
+			r.wake() // to look for a successor
+		} else if (r.node.mesh.ticks+r.id)%refreshTicks == 0 {
 			r.sendSleep()
 			r.group.announce()
 		}
+		return
+	}
+	// No heartbeat may be on its way out, or it would wake the followers again.
+	if r.quiet++; r.quiet > drowsyTicks && !r.touched && r.maySleep() {
+		r.asleep = true
+		r.sendSleep()
 		return
 	}
 	r.raft.Tick()
@@ -132,7 +140,7 @@ func (r *replica) tickLeader() {
 	if t := r.transfer; t != nil && r.node.mesh.ticks >= t.expires {
 		r.transfer = nil
 		t.finish(ErrNoSuccessor)
-	} else if t == nil && r.established() && r.unfit() {
+	} else if t == nil && r.unfit() {
 		r.stepDown("", func(error) {})
 	}
 	if r.node.mesh.ticks%heartbeatTicks == 0 {
@@ -141,10 +149,6 @@ func (r *replica) tickLeader() {
 	}
 	r.proposeAudit()
 	r.group.publishStatus()
-	if r.quiet++; r.quiet >= drowsyTicks && r.maySleep() {
-		r.asleep = true
-		r.sendSleep()
-	}
 }
 
 // maySleep reports whether a leader has nothing to tell or to hear from anyone it can reach.

@@ -111,7 +111,7 @@ func (g *group) refresh() {
 	should := r != nil && r.established() && g.hosted && (g.node.phase == running || g.leading.Load()) && !r.tooFewVoters()
 	if should && r.transfer != nil {
 		g.accept(false)
-		should = g.leading.Load() && (len(g.flights) > 0 || g.waiting.Load() > 0)
+		should = g.leading.Load() && (len(g.flights) > 0 || g.waiting.Load() > 0) && !g.node.diskStuck()
 	}
 	if g.orphans && len(g.flights) == 0 {
 		// The handler has missed their effects, so it starts afresh.

@@ -13,6 +13,8 @@ import (
 const (
 	// retryWrite is the pause after the journal could not be written.
 	retryWrite = 100 * time.Millisecond
+	// maxSyncTime is how long a sync may take before the node hands over what it leads.
+	maxSyncTime = 3 * time.Second
 	// maxAsyncDelay is the longest that an async stream's entries wait for company,
 	// whatever the sync interval allows: until they are written, even a crash of
 	// the process loses them.
@@ -45,6 +47,7 @@ type writer struct {
 	due   time.Time // when the queue must go, if no write is under way
 	early int       // bytes in the queue that nobody waits for
 	busy  bool
+	began time.Time
 	// failed were appended, and their sync failed. The journal writes them afresh
 	// at the next one.
 	failed []*write
@@ -60,6 +63,11 @@ func (w *writer) next() time.Time {
 		return time.Time{}
 	}
 	return w.due
+}
+
+// diskStuck reports whether the journal fails, or has not answered for so long that it may never.
+func (n *Node) diskStuck() bool {
+	return n.writer.err != nil || n.writer.busy && n.now.Sub(n.writer.began) > maxSyncTime
 }
 
 func (n *Node) writeDue() bool {
@@ -167,6 +175,7 @@ func (n *Node) startWrite() {
 	w := &n.writer
 	writes, retire := w.queue, w.retire
 	w.queue, w.due, w.early, w.retire, w.busy = nil, time.Time{}, 0, false, true
+	w.began = n.now
 	records := make([]storage.Record, 0, len(writes))
 	for _, w := range writes {
 		if !w.replica.dropped {

@@ -249,7 +249,7 @@ func (r *replica) continueTransfer() {
 // unfit reports whether another replica had better lead.
 func (r *replica) unfit() bool { return !r.whole() || r.node.unfit() }
 
-func (n *Node) unfit() bool { return n.draining || n.writer.err != nil || n.store.Err() != nil }
+func (n *Node) unfit() bool { return n.draining || n.diskStuck() || n.store.Err() != nil }
 
 // HandOver gives away the lead of every group that another node can take, ahead
 // of a planned stop. From then on this node leads only where no other can.

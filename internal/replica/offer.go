@@ -67,7 +67,7 @@ func (r *replica) warnLaggards() {
 
 func (g *group) onFetch(from string, m *fetchMessage) {
 	n, r := g.node, g.rep
-	if r == nil || !r.established() || r.members().find(m.replica) == nil {
+	if r == nil || !r.leads() || r.members().find(m.replica) == nil {
 		return
 	}
 	if n.fetches.offered >= offerPerTick {
@@ -100,6 +100,10 @@ func (g *group) onFetch(from string, m *fetchMessage) {
 		chunk, damaged, err := r.readChunk(m, snap)
 		return func() {
 			o.busy, o.snapshot = false, snap
+			if err == nil && chunk.applied < r.HolesUntil {
+				// A new leader may not yet have applied the removal of messages that it never got.
+				chunk.applied, damaged = r.HolesUntil, nil
+			}
 			for _, seq := range damaged {
 				r.damaged(seq)
 			}

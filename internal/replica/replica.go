@@ -231,11 +231,9 @@ func (r *replica) advance() {
 		return
 	}
 	r.group.refresh()
-	if r.established() {
-		r.continueTransfer()
-		if r.unsettled {
-			r.reconcile()
-		}
+	r.continueTransfer()
+	if r.unsettled && r.established() {
+		r.reconcile()
 	}
 }
 

@@ -153,7 +153,7 @@ func (r *replica) damaged(seq uint64) {
 	live := s.Lock().Has(seq)
 	s.Unlock()
 	switch {
-	case r.dropped || !live:
+	case r.dropped || !live || r.at.Index < r.HolesUntil:
 	case !r.members().soleVoter(r.id):
 		r.flaw("sequence", seq)
 	default:

@@ -179,10 +179,7 @@ func (w *world) fault(ledgers []*ledger) {
 		s.stop()
 		s.start()
 	case 4:
-		w.logf("%s is isolated", s.name)
-		for _, other := range w.servers {
-			s.linkTo(other).cut, other.linkTo(s).cut = true, true
-		}
+		w.isolate(s)
 	case 5:
 		w.logf("%s cannot reach %s", s.name, other.name)
 		s.linkTo(other).cut, other.linkTo(s).cut = true, w.rand.IntN(2) == 0

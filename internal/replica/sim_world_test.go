@@ -107,7 +107,22 @@ func (w *world) await(limit time.Duration, what string, holds func() error) time
 type violation string
 
 func (w *world) failf(format string, args ...any) {
+	for _, s := range w.servers {
+		if s.node != nil && w.trace != nil {
+			s.dump()
+		}
+	}
 	panic(violation(fmt.Sprintf("at %v: ", w.now.Sub(simEpoch)) + fmt.Sprintf(format, args...)))
+}
+
+func (s *server) dump() {
+	for _, g := range s.node.all {
+		s.logf("%s: group %s, wanted on %v, led by %q", s.name, groupName(g.id), g.spec.Nodes, g.Leader())
+		if r := g.rep; r != nil {
+			s.logf("    replica %d running=%v %v under %q %+v %+v log (%d, %d] applied %d %+v %+v",
+				r.id, r.raft != nil, r.role, r.nodeOf(r.lead), r.hard, r.election, r.log.base, r.log.last(), r.at.Index, r.condition, *r.members())
+		}
+	}
 }
 
 func (w *world) logf(format string, args ...any) {
