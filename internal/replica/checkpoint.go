@@ -197,7 +197,7 @@ func (r *replica) capture() capture {
 		replica: r, saveState: r.saving, tail: slices.Clone(r.log.after(r.at.Index)),
 		record: record{Group: r.group.id, Term: hard.Term, Vote: hard.Vote, Commit: hard.Commit, condition: r.condition},
 	}
-	r.saving = saveState{hasTail: len(c.tail) > 0}
+	r.saving, r.lender.shared = saveState{hasTail: len(c.tail) > 0}, r.log.last()
 	return c
 }
 

@@ -100,7 +100,7 @@ func (g *group) mustWait() bool {
 
 func (g *group) submit(entry []byte, p Proposal) {
 	r := g.rep
-	if err := r.raft.Propose(entry); err != nil {
+	if err := r.propose(entry); err != nil {
 		// Raft has stepped down during this turn.
 		r.touch()
 		g.failFlights(ErrLeadershipLost)

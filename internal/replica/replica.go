@@ -66,7 +66,8 @@ type replica struct {
 	election
 	leadership
 	catchUp
-	scrub scrubState
+	scrub  scrubState
+	lender lender
 }
 
 // newReplica makes a replica the group's own.
@@ -171,6 +172,7 @@ func (r *replica) start() {
 // halt stops Raft. Writes under way still reach the log.
 func (r *replica) halt() {
 	r.raft, r.role, r.lead, r.toApply = nil, raft.StateFollower, 0, nil
+	r.lender = lender{}
 	r.endLeadership()
 	r.endFetch()
 }
@@ -203,6 +205,7 @@ func (r *replica) step(m *pb.Message) {
 func (r *replica) advance() {
 	for r.raft != nil && r.raft.HasReady() {
 		rd := r.raft.Ready()
+		r.lender.fill(rd.Entries)
 		term := r.hard.Term
 		if hard := rd.HardState; hard != nil {
 			r.hard = storage.HardState{Term: hard.GetTerm(), Vote: hard.GetVote(), Commit: hard.GetCommit()}
@@ -315,6 +318,7 @@ func (r *replica) release() {
 		r.raft.WithProgress(func(_ uint64, _ raft.ProgressType, p tracker.Progress) { r.floor = min(r.floor, p.Match) })
 	}
 	r.trimLog(r.floor)
+	r.lender.reclaim(r.floor, len(r.members().Members) == 1)
 }
 
 func mustJSON[T any](v T) []byte {

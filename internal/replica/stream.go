@@ -123,14 +123,14 @@ func (s *Stream) seal(submit func([]byte, Proposal)) {
 	s.count(0)
 	s.batchMu.Unlock()
 
-	if commands := uint64(b.Len()); commands > 0 {
+	if offered := b.Offered(); b.Len() > 0 {
 		// An entry carries a bound on the sequences issued before it; see skipLost.
 		if len(s.flights) == 0 {
 			s.ceiling = s.Lock().LastSeq()
 			s.Unlock()
 		}
 		entry := b.Seal(s.node.now.UnixNano(), s.ceiling)
-		s.ceiling += commands
+		s.ceiling += uint64(offered)
 		submit(entry, p)
 		if cap(entry) > 4*fullBatch {
 			return

@@ -64,13 +64,16 @@ func Checksum(payload []byte) uint32 { return crc32.Checksum(payload, castagnoli
 // Batch builds a log entry. Each method adds one command, which gets one
 // [Outcome], and copies its arguments. The zero value is empty and ready.
 type Batch struct {
-	payloads []byte
-	commands []byte
-	n        int
+	payloads   []byte
+	commands   []byte
+	n, offered int
 }
 
 // Len returns the number of commands, which is also the place of the next one's outcome.
 func (b *Batch) Len() int { return b.n }
+
+// Offered returns the number of messages in the commands.
+func (b *Batch) Offered() int { return b.offered }
 
 // Size returns the length that the entry would have if it were sealed now.
 func (b *Batch) Size() int {
@@ -80,7 +83,7 @@ func (b *Batch) Size() int {
 // Reset empties the batch. The next entry is built in buf, which may be nil or
 // an earlier entry that nothing reads any more.
 func (b *Batch) Reset(buf []byte) {
-	b.payloads, b.commands, b.n = buf[:0], b.commands[:0], 0
+	*b = Batch{payloads: buf[:0], commands: b.commands[:0]}
 }
 
 // Seal returns the entry, which is then the caller's, and empties the batch.
@@ -107,6 +110,7 @@ func (b *Batch) message(subject, header, payload []byte) {
 	c = binary.AppendUvarint(c, uint64(len(payload)))
 	b.commands = binary.LittleEndian.AppendUint32(c, Checksum(payload))
 	b.payloads = append(b.payloads, payload...)
+	b.offered++
 }
 
 // Publish offers a client's message, after any subject transform. Its size and
