@@ -109,6 +109,7 @@ func serve(f *serveFlags, options *config.Options) (err error) {
 	if err := p.server.Start(); err != nil {
 		return err
 	}
+	go returnMemory(p.server.Done())
 	// Only now, so that a second server that fails to start leaves the first one's file alone.
 	if options.PIDFile != "" {
 		if err := os.WriteFile(options.PIDFile, []byte(strconv.Itoa(os.Getpid())), 0o644); err != nil {
