@@ -77,7 +77,7 @@ func (w *checkpointWriter) add(op checkpointOp) {
 
 func (w *checkpointWriter) writeFrame() {
 	if w.err == nil {
-		blocks := w.frame.seal(w.log.salt, w.next)
+		blocks := w.frame.seal(w.log.salt, w.next, 0)
 		_, w.err = w.file.WriteAt(blocks, w.log.size)
 		w.log.size += int64(len(blocks))
 	}

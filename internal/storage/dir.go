@@ -63,11 +63,15 @@ func (d *Dir) Open(name string, mode Mode) (File, error) {
 		}
 		flags |= directFlag
 	}
+	eager := mode&EagerSync != 0 && eagerSyncFlag != 0
+	if eager {
+		flags |= eagerSyncFlag
+	}
 	f, err := d.root.OpenFile(name, flags, 0o600)
 	if err != nil {
 		return nil, classify(err)
 	}
-	return diskFile{f}, nil
+	return diskFile{File: f, eager: eager}, nil
 }
 
 // Remove implements FS.
@@ -117,14 +121,23 @@ func (d *Dir) Lock() (io.Closer, error) {
 	return lock, nil
 }
 
-type diskFile struct{ *os.File }
+type diskFile struct {
+	*os.File
+	eager bool // each write has synced itself
+}
 
 func (f diskFile) WriteAt(p []byte, off int64) (int, error) {
 	n, err := f.File.WriteAt(p, off)
 	return n, classify(err)
 }
 
-func (f diskFile) Sync() error               { return classify(syncData(f.File)) }
+func (f diskFile) Sync() error {
+	if f.eager {
+		return nil
+	}
+	return classify(syncData(f.File))
+}
+
 func (f diskFile) Allocate(size int64) error { return classify(allocate(f.File, size)) }
 
 // classify marks the system's ways of saying "no room" with ErrFull.

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const directFlag = unix.O_DIRECT
+const directFlag, eagerSyncFlag = unix.O_DIRECT, unix.O_DSYNC
 
 // syncData skips the timestamps, so overwriting a file needs no commit of the
 // file system's own journal.

@@ -4,7 +4,8 @@ package storage
 
 import "os"
 
-const directFlag = 0
+// On macOS O_DSYNC does not flush the drive's cache, as File.Sync does.
+const directFlag, eagerSyncFlag = 0, 0
 
 func syncData(f *os.File) error { return f.Sync() }
 

@@ -131,17 +131,23 @@ type frameBuilder struct {
 	length int
 }
 
-func (b *frameBuilder) write(p []byte) {
-	if need := frameSize(b.length + len(p)); need > len(b.blocks) {
-		size := max(need, 2*len(b.blocks))
-		if b.memory != nil && need > maxSmallFrame {
-			size = max(size, hugePage)
-		}
-		grown := b.memory.alloc(size)
-		copy(grown, b.blocks)
-		b.memory.free(b.blocks)
-		b.blocks = grown
+// grow makes room for so many bytes of blocks.
+func (b *frameBuilder) grow(need int) {
+	if need <= len(b.blocks) {
+		return
 	}
+	size := max(need, 2*len(b.blocks))
+	if b.memory != nil && need > hugePage/8 {
+		size = max(size, hugePage)
+	}
+	grown := b.memory.alloc(size)
+	copy(grown, b.blocks)
+	b.memory.free(b.blocks)
+	b.blocks = grown
+}
+
+func (b *frameBuilder) write(p []byte) {
+	b.grow(frameSize(b.length + len(p)))
 	for len(p) > 0 {
 		n := copy(bodyAt(b.blocks, b.length/blockBody)[b.length%blockBody:], p)
 		b.length += n
@@ -149,15 +155,17 @@ func (b *frameBuilder) write(p []byte) {
 	}
 }
 
-// seal returns the finished frame. The builder keeps its contents, and can
-// take more, until reset.
-func (b *frameBuilder) seal(salt, number uint64) []byte {
+// seal returns the finished frame, followed by pad zeros. The builder keeps its
+// contents, and can take more, until reset.
+func (b *frameBuilder) seal(salt, number uint64, pad int) []byte {
 	if used := b.length % blockBody; used > 0 {
 		clear(bodyAt(b.blocks, b.length/blockBody)[used:])
 	}
-	blocks := b.blocks[:frameSize(b.length)]
-	frameID{salt: salt, number: number, length: b.length}.seal(blocks)
-	return blocks
+	size := frameSize(b.length)
+	b.grow(size + pad)
+	frameID{salt: salt, number: number, length: b.length}.seal(b.blocks[:size])
+	clear(b.blocks[size : size+pad])
+	return b.blocks[:size+pad]
 }
 
 func (b *frameBuilder) reset() { b.length = 0 }

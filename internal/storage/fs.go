@@ -32,6 +32,9 @@ const (
 	// Direct bypasses the page cache. Offsets, lengths and the addresses of
 	// buffers must be multiples of 4096. A file system may refuse it.
 	Direct
+	// EagerSync says that Sync follows every write, so the file system may do both
+	// in the write. Sync must still be called.
+	EagerSync
 )
 
 // File is an open file. Its contents and size are durable only after Sync.
@@ -76,7 +79,7 @@ func writeZeros(f io.WriterAt, from, to int64) error {
 	return nil
 }
 
-var zeros = alignedBuffer(1 << 20)
+var zeros [1 << 20]byte
 
 // writeFile makes a small file and syncs it.
 func writeFile(fs FS, name string, data []byte) error {

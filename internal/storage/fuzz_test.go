@@ -18,7 +18,7 @@ func FuzzFrames(f *testing.F) {
 	for i, size := range sizes {
 		var b frameBuilder
 		b.write(bytes.Repeat([]byte{byte(i + 1)}, size))
-		file = append(file, b.seal(7, uint64(i))...)
+		file = append(file, b.seal(7, uint64(i), 0)...)
 	}
 	f.Fuzz(func(t *testing.T, at uint32, patch []byte, mend bool) {
 		data := bytes.Clone(file)

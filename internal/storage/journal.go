@@ -22,6 +22,9 @@ type Position uint64
 // A sync is cheapest when it overwrites blocks that the file already has, since
 // the file system then has nothing of its own to commit. So files are recycled,
 // and a file that grows by small frames is extended with zeros ahead of them.
+// Frames go around the page cache, in one system call that also syncs them: that
+// halves the processor time of a sync, and the writer need not be scheduled
+// again halfway through.
 type Journal struct {
 	store *Store
 	end   atomic.Uint64 // the next frame's number
@@ -32,7 +35,6 @@ type Journal struct {
 	pending frameBuilder
 	scratch []byte
 	file    File // nil between files
-	direct  File // the same file, once a large frame has needed it
 	current *journalFile
 	offset  int64
 
@@ -51,8 +53,7 @@ const (
 	maxJournalFile = 16 << 20
 	maxIdleFile    = 2 << 20
 	maxSpareBytes  = 192 << 20
-	// Larger frames are written around the page cache, and extend the file
-	// themselves: zeros would cost more than they save.
+	// Larger frames extend the file themselves: zeros would cost more than they save.
 	maxSmallFrame = 128 << 10
 )
 
@@ -122,43 +123,30 @@ func (j *Journal) writeFrame() error {
 			return err
 		}
 	}
-	f, end := j.current, j.offset+size
+	f, end, ahead := j.current, j.offset+size, int64(0)
 	grows := end > f.size
-	f.size = max(f.size, end)
-	if err := j.write(j.pending.seal(f.salt, j.end.Load())); err != nil {
+	if grows && size <= maxSmallFrame {
+		ahead = max(0, min(max(end, 128<<10), hugePage-size, fileLimit-end))
+	}
+	blocks := j.pending.seal(f.salt, j.end.Load(), int(ahead))
+	_, err := j.file.WriteAt(blocks, j.offset)
+	if ahead > 0 && errors.Is(err, ErrFull) {
+		ahead = 0
+		_, err = j.file.WriteAt(blocks[:size], j.offset)
+	}
+	f.size = max(f.size, end+ahead)
+	if err == nil {
+		err = j.file.Sync()
+	}
+	if err != nil {
 		return err
 	}
 	if grows {
-		if size <= maxSmallFrame {
-			ahead := max(end, min(end+min(max(end, 128<<10), 2<<20), fileLimit))
-			if err := writeZeros(j.file, end, ahead); err == nil {
-				f.size = ahead
-			} else if !errors.Is(err, ErrFull) {
-				return err
-			}
-		}
 		j.store.space.measure()
-	}
-	if err := j.file.Sync(); err != nil {
-		return err
 	}
 	j.offset = end
 	j.bytes.Add(size)
 	return nil
-}
-
-func (j *Journal) write(blocks []byte) (err error) {
-	to := j.file
-	if len(blocks) > maxSmallFrame && j.store.direct != 0 {
-		if j.direct == nil {
-			if j.direct, err = j.store.fs.Open(j.current.name(), Direct); err != nil {
-				return err
-			}
-		}
-		to = j.direct
-	}
-	_, err = to.WriteAt(blocks, j.offset)
-	return err
 }
 
 // openFile starts a file at the next frame, recycling a spare if there is one.
@@ -177,7 +165,7 @@ func (j *Journal) openFile() error {
 		f.size = spare.size &^ (blockSize - 1)
 	}
 	j.current, j.offset = f, 0
-	if j.file, err = fs.Open(f.name(), Create); err != nil {
+	if j.file, err = fs.Open(f.name(), Create|EagerSync|j.store.direct); err != nil {
 		return err
 	}
 	return fs.SyncDir(journalDir)
@@ -203,16 +191,14 @@ func (j *Journal) takeSpare(first uint64) (*journalFile, error) {
 }
 
 func (j *Journal) closeFile() {
-	for _, f := range []File{j.file, j.direct} {
-		if f != nil {
-			_ = f.Close() // all that counts in it is synced
-		}
+	if j.file != nil {
+		_ = j.file.Close() // all that counts in it is synced
 	}
 	if j.current != nil {
 		j.current.end = j.end.Load()
 		j.addClosed(j.current)
 	}
-	j.file, j.direct, j.current = nil, nil, nil
+	j.file, j.current = nil, nil
 }
 
 func (j *Journal) addClosed(files ...*journalFile) {
