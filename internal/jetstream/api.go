@@ -209,7 +209,7 @@ func (r *request) reachLeader() *jsapi.Error {
 	if r.host = r.account.stream([]byte(r.stream)); r.host == nil {
 		return jsapi.ErrStreamNotFound
 	}
-	if err := r.host.awaitLeader(); err != nil {
+	if err := r.host.awaitLeader(); err != nil || r.endpoint.logged {
 		return err
 	}
 	return r.host.settle()

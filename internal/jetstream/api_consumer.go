@@ -28,13 +28,10 @@ func createConsumer(r *request, in *jsapi.ConsumerRequest) (*jsapi.ConsumerInfo,
 		return nil, jsapi.ErrFiltersInSubject
 	case filter != "" && config.FilterSubject != filter:
 		return nil, jsapi.ErrFilterMismatch
-	case name == "" && config.Name != "":
-		// A subject that names no consumer must not be a way to change a durable one.
-		if in.Action == jsapi.CreateOrUpdate {
-			in.Action = jsapi.CreateOnly
-		} else if in.Action == jsapi.UpdateOnly {
-			return nil, jsapi.ErrConsumerNameMismatch
-		}
+	case name == "" && in.Action == jsapi.UpdateOnly:
+		return nil, jsapi.ErrConsumerNameMismatch
+	case name == "":
+		in.Action = jsapi.CreateOnly // a subject that names no consumer is no way to change one
 	}
 	in.Config.Name = cmp.Or(name, in.Config.Name)
 	return r.putConsumer(in)
@@ -89,6 +86,9 @@ func (r *request) putConsumer(in *jsapi.ConsumerRequest) (*jsapi.ConsumerInfo, *
 		r.answered = h.expect(&arrival{config, reader})
 	}
 	h.unlock()
+	if err == nil && local {
+		err = h.settle() // it skips the log after all
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -23,15 +23,15 @@ var endpoints = map[string]*endpoint{
 	"STREAM.UPDATE":     {kind: "stream_update", names: 1, audited: true, run: handle(updateStream)},
 	"STREAM.DELETE":     {kind: "stream_delete", names: 1, audited: true, run: handle(deleteStream)},
 	"STREAM.INFO":       {kind: "stream_info", names: 1, atLeader: true, run: handle(streamInfo)},
-	"STREAM.PURGE":      {kind: "stream_purge", names: 1, atLeader: true, audited: true, run: handle(purgeStream)},
-	"STREAM.MSG.DELETE": {kind: "stream_msg_delete", names: 1, atLeader: true, audited: true, run: handle(deleteMessage)},
+	"STREAM.PURGE":      {kind: "stream_purge", names: 1, atLeader: true, audited: true, logged: true, run: handle(purgeStream)},
+	"STREAM.MSG.DELETE": {kind: "stream_msg_delete", names: 1, atLeader: true, audited: true, logged: true, run: handle(deleteMessage)},
 	"STREAM.MSG.GET":    {kind: "stream_msg_get", names: 1, atLeader: true, run: handle(getMessage)},
 	"DIRECT.GET":        {names: 1, tail: true, atLeader: true, quick: directGet},
 
 	"CONSUMER.NAMES":          {kind: "consumer_names", names: 1, atLeader: true, run: handle(consumerNames)},
 	"CONSUMER.LIST":           {kind: "consumer_list", names: 1, atLeader: true, run: handle(consumerList)},
-	"CONSUMER.CREATE":         {kind: "consumer_create", names: 1, tail: true, atLeader: true, audited: true, run: handle(createConsumer)},
-	"CONSUMER.DURABLE.CREATE": {kind: "consumer_create", names: 2, atLeader: true, audited: true, run: handle(createDurable)},
+	"CONSUMER.CREATE":         {kind: "consumer_create", names: 1, tail: true, atLeader: true, audited: true, logged: true, run: handle(createConsumer)},
+	"CONSUMER.DURABLE.CREATE": {kind: "consumer_create", names: 2, atLeader: true, audited: true, logged: true, run: handle(createDurable)},
 	"CONSUMER.INFO":           {kind: "consumer_info", names: 2, atLeader: true, run: handle(consumerInfo)},
 	"CONSUMER.DELETE":         {kind: "consumer_delete", names: 2, atLeader: true, audited: true, run: handle(deleteConsumer)},
 	"CONSUMER.PAUSE":          {kind: "consumer_pause", names: 2, atLeader: true, audited: true, run: handle(pauseConsumer)},
@@ -46,6 +46,7 @@ type endpoint struct {
 	names    int    // how many follow it in the subject: none, a stream, or a stream and a consumer
 	tail     bool   // more tokens may follow the names
 	atLeader bool   // it runs where the stream's leader is
+	logged   bool   // it goes through the stream's log, so need not wait for what is ahead of it there
 	audited  bool   // it changes something, so each call is told in an advisory
 
 	// run handles a request on a goroutine of its own, and returns a JSON object.

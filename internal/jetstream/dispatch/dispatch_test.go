@@ -90,7 +90,7 @@ func TestHowARequestEnds(t *testing.T) {
 		want   []string
 	}{
 		``:                                  {2, []string{"m"}},
-		` 2 `:                               {3, []string{"m", "m"}},
+		"2\r\n":                             {3, []string{"m", "m"}},
 		`{"no_wait":true}`:                  {0, []string{"404 No Messages"}},
 		`{"batch":3,"no_wait":true}`:        {1, []string{"m", pending("408 Request Timeout", 2, 0)}},
 		`{"no_wait":true,"expires":1}`:      {0, []string{pending("408 Request Timeout", 1, 0)}},

@@ -217,11 +217,12 @@ func (q *Pulls) Settle(stop Stop, delivered int) {
 	for _, p := range q.round {
 		p.inRound = false
 		q.wake = Earliest(q.wake, p.expires)
-		switch {
-		case stop == Dry:
+		switch stop {
+		case Dry:
 			p.runDry()
-		case stop == TooLarge:
+		case TooLarge:
 			p.end(exceedsBytes)
+		case Filled:
 		}
 	}
 	moved := q.round[:q.turn]
