@@ -58,11 +58,16 @@ type writer struct {
 	retire bool
 }
 
-func (w *writer) next() time.Time {
-	if w.busy {
+// nextWrite returns when a write is to begin, or the zero time.
+func (n *Node) nextWrite() time.Time {
+	switch w := &n.writer; {
+	case w.busy || w.due.IsZero() || n.phase > finishing:
 		return time.Time{}
+	case n.phase == finishing && w.err == nil:
+		return n.now
+	default:
+		return w.due
 	}
-	return w.due
 }
 
 // diskStuck reports whether the journal fails, or has not answered for so long that it may never.
@@ -71,8 +76,8 @@ func (n *Node) diskStuck() bool {
 }
 
 func (n *Node) writeDue() bool {
-	w := &n.writer
-	return !w.busy && !w.due.IsZero() && (!w.due.After(n.now) || n.phase == finishing && w.err == nil)
+	at := n.nextWrite()
+	return !at.IsZero() && !at.After(n.now)
 }
 
 func (n *Node) enqueue(w *write, delay time.Duration) {
@@ -169,7 +174,7 @@ func (r *replica) respond(responses []*pb.Message) {
 }
 
 func (n *Node) startWrite() {
-	if !n.writeDue() || n.phase > finishing {
+	if !n.writeDue() {
 		return
 	}
 	w := &n.writer

@@ -166,6 +166,7 @@ func (r *replica) membersChanged() {
 	for id := range r.followers {
 		if r.members().find(id) == nil {
 			delete(r.followers, id)
+			delete(r.offers, id)
 		}
 	}
 	// Nobody is told to discard a replica until a restart could not bring back a

@@ -176,7 +176,7 @@ func (n *Node) turn() time.Time {
 	if len(n.applying) > 0 || n.writeDue() || n.sealDue() {
 		signal(n.wake)
 	}
-	return earliest(n.mesh.nextTick, n.deadlines.next(), n.writer.next(), n.saver.next())
+	return earliest(n.mesh.nextTick, n.deadlines.next(), n.nextWrite(), n.saver.next())
 }
 
 // earliest ignores zero times.

@@ -75,7 +75,7 @@ func (g *group) onFetch(from string, m *fetchMessage) {
 		return
 	}
 	o := r.offers[m.replica]
-	if o == nil {
+	if o == nil || o.snapshot != nil && o.snapshot.index < r.log.base {
 		o = &offer{pin: math.MaxUint64}
 		if r.offers == nil {
 			r.offers = map[uint64]*offer{}
