@@ -65,7 +65,9 @@ func mustJSON[T any](v T) []byte {
 
 // serveAPI takes every request, on the node where its client is.
 func (a *account) serveAPI(out *broker.Batch, m *broker.Message) {
-	if a.borrows(m.Subject) || !mayAnswer(m) {
+	// What the server itself sends carries nobody's rights, and users choose both its
+	// text and its subject: a stored message may be delivered or republished to here.
+	if m.Origin.Internal || a.borrows(m.Subject) || !mayAnswer(m) {
 		out.Decline()
 		return
 	}
@@ -114,8 +116,12 @@ func mayAnswer(m *broker.Message) bool {
 	return m.Origin.MayReplyTo(reply)
 }
 
-// callerOf returns who asks. For a request from another account, the export is the grant.
+// callerOf returns who asks. For a request from another account, the export is
+// the grant. What the server passes on, such as a republished message, asks with no rights.
 func (a *account) callerOf(m *broker.Message) access.Caller {
+	if m.Origin.Internal {
+		return access.Nobody
+	}
 	if m.Origin.Policy == nil || m.Origin.Account != a.bus.Load() {
 		return access.Caller{}
 	}

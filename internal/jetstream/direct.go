@@ -35,16 +35,18 @@ const (
 
 )
 
-// directGet answers with the stored message itself. One message from a stream
-// that has no other replica is read on the spot; all else may have to wait.
+// directGet answers with the stored message itself. One message that is in
+// memory, from a stream that has no other replica, is read on the spot. All else
+// may have to wait, and the client's goroutine serves other connections too.
 func directGet(h *hosted, out *broker.Batch, m *broker.Message, to address) {
 	if !h.config().AllowDirect {
 		out.Decline()
 		return
 	}
-	d := direct{h: h, out: out, reply: m.Reply, reader: h.account.callerOf(m).Reader(h.name, to.after())}
-	if d.reader == nil && len(m.Payload) == 0 && isKey(to.tail) && !h.replicated() {
-		d.one(false, func(st *stream.State) uint64 { return st.LastOn(to.tail) }) // a key, which is worth sparing all garbage
+	d := direct{h: h, out: out, hurry: true, reply: m.Reply, reader: h.account.callerOf(m).Reader(h.name, to.after())}
+	// A key is worth sparing the decoding and its garbage.
+	if d.reader == nil && len(m.Payload) == 0 && isKey(to.tail) && !h.replicated() &&
+		d.one(false, func(st *stream.State) uint64 { return st.LastOn(to.tail) }) {
 		return
 	}
 	g := &jsapi.MsgGetRequest{LastFor: string(to.tail)}
@@ -57,8 +59,7 @@ func directGet(h *hosted, out *broker.Batch, m *broker.Message, to address) {
 		d.status(emptyRequest)
 	case contradicts(g):
 		d.status(badRequest)
-	case !wantsMany(g) && !h.replicated():
-		d.serve(g)
+	case !wantsMany(g) && !h.replicated() && d.serve(g):
 	case !d.later(g, len(m.Payload)):
 		d.status(tooManyRequests)
 	}
@@ -75,6 +76,7 @@ type direct struct {
 	out    *broker.Batch
 	reply  []byte
 	reader *access.Reader
+	hurry  bool // it must not wait for the disk
 }
 
 func (d direct) later(g *jsapi.MsgGetRequest, size int) bool {
@@ -82,15 +84,18 @@ func (d direct) later(g *jsapi.MsgGetRequest, size int) bool {
 	return d.h.service.enqueue(size, func() {
 		own.out = own.h.service.broker.NewBatch()
 		defer own.out.Close()
-		if err := own.h.settle(); err != nil {
-			own.refuse(err)
-		} else {
-			own.serve(g)
+		if own.h.replicated() || wantsMany(g) {
+			if err := own.h.settle(); err != nil {
+				own.refuse(err)
+				return
+			}
 		}
+		own.serve(g)
 	})
 }
 
-func (d direct) serve(g *jsapi.MsgGetRequest) {
+// serve reports whether it has answered, which it may not have if it is in a hurry.
+func (d direct) serve(g *jsapi.MsgGetRequest) bool {
 	switch err := d.h.mayAskFor(d.reader, g); {
 	case err != nil:
 		d.refuse(err)
@@ -99,8 +104,9 @@ func (d direct) serve(g *jsapi.MsgGetRequest) {
 	case g.Batch > 0:
 		d.run(g)
 	default:
-		d.one(g.NoHeaders, func(st *stream.State) uint64 { return locate(st, g) })
+		return d.one(g.NoHeaders, func(st *stream.State) uint64 { return locate(st, g) })
 	}
+	return true
 }
 
 func (d direct) status(s dispatch.Status) { d.h.account.sendStatus(d.out, d.reply, s) }
@@ -113,16 +119,19 @@ func (d direct) refuse(err *jsapi.Error) {
 	}
 }
 
-func (d direct) one(bare bool, find func(*stream.State) uint64) {
+func (d direct) one(bare bool, find func(*stream.State) uint64) (answered bool) {
 	var m storage.Message
-	messages, err := d.h.fetch(&m, d.reader, find)
-	if err != nil {
+	messages, err := d.h.fetch(&m, d.reader, d.hurry, find)
+	if err == errNotCached {
+		return false
+	} else if err != nil {
 		d.refuse(err)
-		return
+		return true
 	}
 	// A client that asks faster than it reads is not read until it has caught up.
 	d.out.Hold(d.send(&m, bare, nil).Resume)
 	messages.Close()
+	return true
 }
 
 // place is where a batch stands.

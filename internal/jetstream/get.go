@@ -3,6 +3,7 @@ package jetstream
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"time"
 
 	"github.com/dotbus/dotbus/internal/jetstream/access"
@@ -53,9 +54,12 @@ func locate(st *stream.State, g *jsapi.MsgGetRequest) uint64 {
 	return 0
 }
 
+var errNotCached = &jsapi.Error{Description: storage.ErrNotCached.Error()}
+
 // fetch reads the message at the sequence that find returns. Unless it fails, the
-// caller closes the reader when it is done with the message's bytes.
-func (h *hosted) fetch(m *storage.Message, reader *access.Reader, find func(*stream.State) uint64) (*storage.Reader, *jsapi.Error) {
+// caller closes the reader when it is done with the message's bytes. With hurry,
+// it fails with errNotCached rather than wait for the disk.
+func (h *hosted) fetch(m *storage.Message, reader *access.Reader, hurry bool, find func(*stream.State) uint64) (*storage.Reader, *jsapi.Error) {
 	seq := find(h.lock())
 	if seq == 0 {
 		h.unlock()
@@ -63,6 +67,9 @@ func (h *hosted) fetch(m *storage.Message, reader *access.Reader, find func(*str
 	}
 	messages := h.group.Reader()
 	h.unlock()
+	if hurry {
+		messages.Hurry()
+	}
 	var err *jsapi.Error
 	if *m, err = h.read(messages, reader, seq); err != nil {
 		messages.Close()
@@ -75,7 +82,12 @@ func (h *hosted) read(messages *storage.Reader, reader *access.Reader, seq uint6
 	switch {
 	case err == nil:
 		return m, reader.MayHave(m.Subject)
+	case errors.Is(err, storage.ErrNotCached):
+		return m, errNotCached
 	case h.readFailed(seq, err):
+		if h.replicated() {
+			return m, jsapi.ErrUnavailable // another replica has it, and is about to take over
+		}
 		return m, jsapi.ErrMsgNotFound
 	}
 	return m, jsapi.ErrStream.Withf("reading sequence %d: %v", seq, err)
@@ -103,7 +115,7 @@ func getMessage(r *request, in *jsapi.MsgGetRequest) (reply messageReply, err *j
 		return reply, err
 	}
 	var m storage.Message
-	messages, err := r.host.fetch(&m, reader, func(st *stream.State) uint64 { return locate(st, in) })
+	messages, err := r.host.fetch(&m, reader, false, func(st *stream.State) uint64 { return locate(st, in) })
 	if err != nil {
 		return reply, err
 	}

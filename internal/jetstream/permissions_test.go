@@ -106,6 +106,24 @@ func TestAStreamIsNoWayToRenameWhatOneMayNotRead(t *testing.T) {
 	u.expectCode(forbidden, "STREAM.UPDATE.T", `{"subjects":["mine.a.>","theirs.>"],"republish":{"dest":"mine.b.>"}}`)
 }
 
+func TestAStoredMessageCannotCallTheAPI(t *testing.T) {
+	t.Parallel()
+	admin := start(t, withUser(`{publish: ["$JS.>", "mine"], subscribe: ["_INBOX.>", "mine"]}`), login("admin"))
+	secret := admin.stream(jetstream.StreamConfig{Name: "S"})
+	u := connect(t, admin.srv, login("u"))
+	const create = "$JS.API.CONSUMER.CREATE.S.C"
+	passedOn := admin.listen(create)
+	u.stream(jetstream.StreamConfig{Name: "M", Subjects: []string{"mine"}, AllowDirect: true, RePublish: &jetstream.RePublish{Source: "mine", Destination: create}})
+	u.request("mine", `{"stream_name":"S","config":{"durable_name":"C","deliver_subject":"_INBOX.u"}}`)
+	u.must(u.nc.PublishRequest("$JS.API.DIRECT.GET.M.mine", create, nil))
+	admin.next(passedOn)
+	admin.next(passedOn)
+	admin.consumer("S", jetstream.ConsumerConfig{Durable: "later"})
+	if _, err := secret.Consumer(admin.ctx, "C"); !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		t.Errorf("the consumer was made: %v", err)
+	}
+}
+
 func TestAWaitingReaderGetsNothingFromSubjectsAddedLater(t *testing.T) {
 	t.Parallel()
 	admin := start(t, withUser(`{publish: "$JS.>", subscribe: ["_INBOX.>", "open.>"]}`), login("admin"))

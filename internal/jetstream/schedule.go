@@ -121,7 +121,7 @@ func (h *hosted) fire(due stream.Due) (int, *jsapi.Error) {
 
 func (h *hosted) copyOf(find func(*stream.State) uint64) (*stream.Message, *jsapi.Error) {
 	var m storage.Message
-	messages, err := h.fetch(&m, nil, find)
+	messages, err := h.fetch(&m, nil, false, find)
 	if err != nil {
 		return nil, err
 	}

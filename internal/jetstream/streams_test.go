@@ -316,7 +316,7 @@ func TestRestart(t *testing.T) {
 	c.stream(jetstream.StreamConfig{Name: "GONE"})
 	c.publish("GONE")
 	c.must(c.js.DeleteStream(c.ctx, "GONE"))
-	c.stream(jetstream.StreamConfig{Name: "S"})
+	c.stream(jetstream.StreamConfig{Name: "S", AllowDirect: true})
 	c.publish("S", "S", "S", "S")
 	msgs := c.fetch(c.consumer("S", jetstream.ConsumerConfig{Durable: "C"}), 4)
 	c.must(errors.Join(msgs[0].Ack(), msgs[2].Ack(), msgs[1].Nak(), msgs[3].Nak(), c.nc.Flush()))
@@ -325,6 +325,11 @@ func TestRestart(t *testing.T) {
 	}
 	c = connect(t, c.srv)
 	c.expectCode(10059, "STREAM.INFO.GONE", "")
+	for range 2 { // from the disk, and then from memory
+		if m := c.request("$JS.API.DIRECT.GET.S.S", ""); m.Header.Get("Nats-Sequence") != "4" {
+			t.Errorf("got %+v", m)
+		}
+	}
 	c.publish("S")
 	msgs = c.fetch(c.consumer("S", jetstream.ConsumerConfig{Durable: "C"}), 3)
 	if c.expectSeqs(msgs, 2, 4, 5); c.meta(msgs[0]).NumDelivered != 2 {

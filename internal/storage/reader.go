@@ -24,6 +24,8 @@ type Reader struct {
 	window []byte // the records with sequences from span.from up to span.to
 	span   span   // the start moves on as the window is read
 	ahead  int    // bytes asked for by the last load
+
+	hurried bool
 }
 
 type readBuffers struct{ raw, unpacked []byte }
@@ -134,6 +136,9 @@ func (r *Reader) load(seq uint64) error {
 			index = *loaded
 		} else {
 			m.mu.Unlock()
+			if r.hurried {
+				return ErrNotCached
+			}
 			var err error
 			if index, err = m.loadIndex(seg); err != nil {
 				return err
@@ -147,7 +152,7 @@ func (r *Reader) load(seq uint64) error {
 	m.warm = warmAfterRead
 	m.mu.Unlock()
 
-	if err := m.readFile(seg, inFile, sp.start); err != nil {
+	if err := r.readFile(seg, inFile, sp.start); err != nil {
 		if r.ahead > 0 { // the bad sector may lie in what was only read ahead
 			return r.load(seq)
 		}

@@ -23,6 +23,13 @@ type Caller struct {
 	Subject string
 }
 
+// Nobody may do nothing.
+var Nobody = func() Caller {
+	none := &auth.Rules{HasAllow: true}
+	policy, _ := auth.Compile(&auth.Permissions{Publish: none, Subscribe: none}) // there is no rule to be wrong
+	return Caller{Policy: policy}
+}()
+
 // Reader is a caller's right to read one stream. A nil Reader may read it all.
 type Reader struct {
 	policy *auth.Policy
