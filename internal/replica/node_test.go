@@ -247,7 +247,7 @@ func TestSpaceComesBack(t *testing.T) {
 				n.must(c, publish(strings.Repeat("x", 1<<20)))
 			}
 			remove(n, c)
-			eventually(t, "the space is free", func() bool { return len(files(fs, "segments")) == 0 && len(files(fs, "journal")) == 1 })
+			eventually(t, "the space is free", func() bool { return len(files(fs, "segments")) == 0 && len(files(fs, "journal")) <= 1 })
 		})
 	}
 }

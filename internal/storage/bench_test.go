@@ -86,3 +86,13 @@ func BenchmarkRead(b *testing.B) {
 		}
 	})
 }
+
+func BenchmarkCheckpointOfManyStreams(b *testing.B) {
+	n := openOnDisk(b)
+	for b.Loop() {
+		for g := range Group(2000) {
+			n.apply(command{group: g, size: 100})
+		}
+		must(b, n.checkpoint())
+	}
+}

@@ -131,6 +131,8 @@ func (f diskFile) WriteAt(p []byte, off int64) (int, error) {
 	return n, classify(err)
 }
 
+func (f diskFile) StartSync() { startSync(f.File) }
+
 func (f diskFile) Sync() error {
 	if f.eager {
 		return nil

@@ -15,6 +15,9 @@ func syncData(f *os.File) error {
 	return syscallOn(f, "fdatasync", unix.Fdatasync)
 }
 
+// startSync does not wait, so a failure of the writing is left for the sync to report.
+func startSync(f *os.File) { _ = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE) }
+
 func allocate(f *os.File, size int64) error {
 	err := syscallOn(f, "fallocate", func(fd int) error { return unix.Fallocate(fd, 0, 0, size) })
 	if errors.Is(err, errors.ErrUnsupported) {

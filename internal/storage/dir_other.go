@@ -9,6 +9,8 @@ const directFlag, eagerSyncFlag = 0, 0
 
 func syncData(f *os.File) error { return f.Sync() }
 
+func startSync(*os.File) {}
+
 func allocate(f *os.File, size int64) error { return writeZeros(f, 0, size) }
 
 func mapHuge(int) []byte { return nil }

@@ -196,34 +196,55 @@ func (s *Store) writeChunks(seg *segment, chunks []chunk, from int64, direct boo
 	return err
 }
 
-// syncSegments makes all that the manifests name durable.
+// syncSegments makes all that the manifests name durable. The writing of all
+// files is started before any is waited for, so that one commit of the file
+// system's journal serves them all.
 func (s *Store) syncSegments(manifests []*manifest) error {
 	for _, mf := range manifests {
 		if err := mf.owner.flushAll(); err != nil {
 			return err
 		}
+		if err := s.eachUnsynced(mf, func(f File, _ *segment, _ int64) error {
+			f.StartSync()
+			return nil
+		}); err != nil {
+			return err
+		}
 	}
 	for _, mf := range manifests {
-		for i, seg := range mf.segments {
-			size := mf.infos[i].fileSize()
-			if seg.synced >= size {
-				continue
-			}
-			f, err := s.files.acquire(seg, 0)
-			if err != nil {
-				return err
-			}
-			err = f.Sync()
-			s.files.release(seg)
-			if err != nil {
+		if err := s.eachUnsynced(mf, func(f File, seg *segment, size int64) error {
+			if err := f.Sync(); err != nil {
 				return s.fail(err)
 			}
 			seg.synced = size
+			return nil
+		}); err != nil {
+			return err
 		}
 	}
 	if s.newFiles.Swap(false) {
 		if err := s.fs.SyncDir(segmentDir); err != nil {
 			return s.fail(err)
+		}
+	}
+	return nil
+}
+
+// eachUnsynced visits the segments of which a manifest names more than is synced, with that size.
+func (s *Store) eachUnsynced(mf *manifest, visit func(f File, seg *segment, size int64) error) error {
+	for i, seg := range mf.segments {
+		size := mf.infos[i].fileSize()
+		if seg.synced >= size {
+			continue
+		}
+		f, err := s.files.acquire(seg, 0)
+		if err != nil {
+			return err
+		}
+		err = visit(f, seg, size)
+		s.files.release(seg)
+		if err != nil {
+			return err
 		}
 	}
 	return nil

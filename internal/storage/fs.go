@@ -43,6 +43,8 @@ type File interface {
 	io.WriterAt
 	io.Closer
 	Sync() error
+	// StartSync may begin the writing that a later Sync waits for. It promises nothing.
+	StartSync()
 	Truncate(size int64) error
 	// Allocate claims disk space for the first size bytes of a file whose
 	// contents do not matter.

@@ -14,7 +14,7 @@ type offsetIndex []byte
 const (
 	indexEntry  = 8
 	indexStride = 1024
-	// indexBudget bounds the loaded indexes of sealed segments. It covers 4 GiB
+	// indexBudget bounds the loaded indexes of sealed segments. It covers 2 GiB
 	// of small messages.
 	indexBudget = 32 << 20
 )

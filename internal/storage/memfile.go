@@ -159,6 +159,8 @@ func (f *memFile) Allocate(size int64) error {
 	})
 }
 
+func (f *memFile) StartSync() {}
+
 func (f *memFile) Sync() error {
 	return f.alter(func(n *memNode, _ int64) error {
 		if f.fs.failSyncs > 0 {
