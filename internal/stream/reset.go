@@ -21,7 +21,9 @@ func (c *Consumer) reset(seq uint64) (uint64, *jsapi.Error) {
 		c.lasts, c.unsaved.config = append(again, c.lasts...), true
 	}
 	c.next, c.delivered, c.floor = seq, 0, Position{Stream: seq - 1}
-	c.unacked, c.dead = flights{}, flights{}
+	c.unacked = flights{}
+	// What it gave up on stays on record, or an interest stream would drop it unseen.
+	c.loseIf(func(dead uint64) bool { return dead >= seq })
 	c.rebuildTimers()
 	c.forgetCaches()
 	c.report(ConsumerReset, nil)
