@@ -187,3 +187,18 @@ func TestPauseAndReset(t *testing.T) {
 		c.expectCode(10014, "CONSUMER.RESET.S.none", "")
 	})
 }
+
+func TestCountersAndSchedulesSurviveARestart(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	c.stream(jetstream.StreamConfig{Name: "N", Subjects: []string{"n"}, AllowMsgCounter: true})
+	c.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}, AllowMsgSchedules: true})
+	c.offer("n", "", "Incr", "41")
+	c.offer("s.tick", "", "Schedule", "@every 1s", "Schedule-Target", "s.out")
+	c.nc.Close()
+	c.srv.Restart()
+
+	c = connect(t, c.srv)
+	c.fetch(c.consumer("S", jetstream.ConsumerConfig{FilterSubject: "s.out", DeliverPolicy: jetstream.DeliverNewPolicy}), 1)
+	c.expectAck(c.offer("n", "", "Incr", "1"), jsapi.PubAck{Seq: 2, Value: "42"})
+}

@@ -74,6 +74,7 @@ type decoder struct {
 	flat.Reader
 	payloads flat.Reader
 	local    bool
+	warmed   int // publishes to come for which the index is in cache
 }
 
 func (d *decoder) ok() bool { return d.Err() == nil }
@@ -133,6 +134,10 @@ func (s *State) apply(entry []byte, fx *Effects, local bool) error {
 func (s *State) run(d *decoder, out *Outcome) {
 	switch out.Op {
 	case OpPublish:
+		if d.warmed == 0 && s.msgs.Cold() {
+			d.warmed = s.warm(*d)
+		}
+		d.warmed = max(d.warmed-1, 0)
 		var m incoming
 		if d.message(&m); s.accepts(d, out) {
 			s.publish(&m, out)

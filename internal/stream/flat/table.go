@@ -52,6 +52,12 @@ func (t *Table) Find(hash uint32, is func(value uint32) bool) (uint32, bool) {
 	return 0, false
 }
 
+// Touch reads the slot at which a search for hash begins, for the sake of the processor's cache.
+func (t *Table) Touch(hash uint32) uint32 {
+	s := t.shard(hash)
+	return uint32(s.slots[s.home(hash)])
+}
+
 // Reserve makes room for n values in all.
 func (t *Table) Reserve(n int) {
 	count := 1

@@ -24,6 +24,7 @@ type page struct {
 	runStarts []uint32
 	runTimes  []int64
 
+	span uint32 // the last offset
 	live int
 	head int // every slot before it is removed
 
@@ -119,7 +120,7 @@ func (p *page) offset(slot int) uint32 {
 	return p.offsets[slot]
 }
 
-func (p *page) lastSeq() uint64 { return Ref{p, len(p.sizes) - 1}.Seq() }
+func (p *page) lastSeq() uint64 { return p.base + uint64(p.span) }
 
 // slotFrom returns the first slot, live or not, at or after seq.
 func (p *page) slotFrom(seq uint64) int {
@@ -129,8 +130,24 @@ func (p *page) slotFrom(seq uint64) int {
 	case p.offsets == nil || seq-p.base > math.MaxUint32:
 		return int(min(seq-p.base, uint64(len(p.sizes))))
 	}
-	slot, _ := slices.BinarySearch(p.offsets, uint32(seq-p.base))
-	return slot
+	// Most often the slot is within a cache line or two of the guess.
+	const near = 24
+	offset, guess := uint32(seq-p.base), p.guess(seq)
+	from, to := max(guess-near, 0), min(guess+near, len(p.offsets)-1)
+	if p.offsets[guess] < offset && offset <= p.offsets[to] {
+		from = guess
+	} else if p.offsets[guess] >= offset && offset > p.offsets[from] {
+		to = guess
+	} else {
+		from, to = 0, len(p.offsets)
+	}
+	slot, _ := slices.BinarySearch(p.offsets[from:to], offset)
+	return from + slot
+}
+
+// guess returns the slot that seq would have if the page's messages were evenly spread.
+func (p *page) guess(seq uint64) int {
+	return int(min(seq-p.base, uint64(p.span)) * uint64(len(p.sizes)) / (uint64(p.span) + 1))
 }
 
 // push adds a message after all others.
@@ -153,7 +170,7 @@ func (p *page) push(seq uint64, time int64, subject SubjectID, size, header uint
 	if run := len(p.runTimes) - 1; run < 0 || p.runTimes[run]+int64(offset-p.runStarts[run]) != time {
 		p.runStarts, p.runTimes = append(p.runStarts, offset), append(p.runTimes, time)
 	}
-	p.live++
+	p.live, p.span = p.live+1, offset
 	return Ref{p, slot}
 }
 

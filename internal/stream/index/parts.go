@@ -138,6 +138,7 @@ func (l *Loader) Messages(key uint64, part []byte) error {
 	if err := r.Close(); err != nil {
 		return err
 	}
+	p.span = p.offset(n - 1)
 	l.x.pages = append(l.x.pages, p)
 	l.x.lastKey = max(l.x.lastKey, key)
 	return nil
