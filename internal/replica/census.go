@@ -189,46 +189,34 @@ func (g *group) judgeRound() {
 
 // mayRevive decides on a round of reports. A group on disk is restarted unasked
 // only if that can lose nothing that still exists anywhere: every node of the
-// cluster has answered, and either no voter is left, or those that are left meet
-// every quorum. A group in memory is expected to lose its data with its nodes.
+// cluster has answered, and no voter is left, or those that are left meet every
+// quorum, or a sole voter has the only copy. A group in memory is expected to lose its
+// data with its nodes.
 func (g *group) mayRevive(reports map[string]*report) bool {
 	n := g.node
 	forced := n.mesh.ticks < n.mesh.forceUntil
-	var everyone []string
-	if r := n.catalog.rep; r != nil {
-		everyone = r.members().nodes()
-	}
-	var needed []string
-	for _, p := range n.mesh.peers {
-		if p.up {
-			needed = append(needed, p.name)
-		}
-	}
-	if !forced {
-		if needed = append(needed, g.spec.Nodes...); !g.spec.Memory {
-			needed = append(needed, everyone...)
-		}
-	}
-	if len(everyone) == 0 && !forced || slices.ContainsFunc(needed, func(node string) bool { return reports[node] == nil }) {
+	if !g.allAnswered(reports, forced) {
 		return false
 	}
-	best := ""
+	best, copies := "", 0
 	for _, node := range slices.Sorted(maps.Keys(reports)) {
 		m := reports[node]
 		if m.led {
 			return false
 		}
-		if m.hasData() && (best == "" || m.ahead(reports[best])) {
-			best = node
+		if m.hasData() {
+			if copies++; best == "" || m.ahead(reports[best]) {
+				best = node
+			}
 		}
 	}
 	if best == "" {
 		candidates := g.spec.Nodes
 		if len(candidates) == 0 {
-			candidates = everyone
+			candidates = slices.Sorted(maps.Keys(reports))
 		}
 		first := slices.IndexFunc(candidates, func(node string) bool { return reports[node] != nil })
-		return g.id != CatalogID && first >= 0 && candidates[first] == n.opts.Name
+		return g.id != CatalogID && first >= 0 && candidates[first] == n.opts.Name && n.catalog.Leader() != ""
 	}
 	if best != n.opts.Name {
 		return false
@@ -237,7 +225,27 @@ func (g *group) mayRevive(reports map[string]*report) bool {
 	left := func(x member) bool { return reports[x.Node] != nil && reports[x.Node].replica == x.ID }
 	able := members.voters(func(x member) bool { return left(x) && !reports[x.Node].lost })
 	voters := members.voters(nil)
-	return able < quorum(voters) && (forced || g.spec.Memory || members.voters(left) == 0 || able > voters-quorum(voters))
+	safe := copies == 1 && voters == 1 || members.voters(left) == 0 || able > voters-quorum(voters)
+	return able < quorum(voters) && (forced || g.spec.Memory || safe)
+}
+
+// allAnswered reports whether a round has heard from every node that it must.
+func (g *group) allAnswered(reports map[string]*report, forced bool) bool {
+	n := g.node
+	silent := func(node string) bool { return reports[node] == nil }
+	switch catalog := n.catalog.rep; {
+	case slices.ContainsFunc(n.mesh.peers, func(p *peer) bool { return p.up && silent(p.name) }):
+		return false
+	case forced:
+		return true
+	case catalog == nil || catalog.blank() || slices.ContainsFunc(g.spec.Nodes, silent):
+		return false
+	case g.id == CatalogID:
+		// Its own list of the nodes may be out of date.
+		return len(reports) >= minClusterSize && n.opts.Transport.Complete() && !slices.ContainsFunc(catalog.members().nodes(), silent)
+	default:
+		return n.catalog.Leader() != "" && (g.spec.Memory || !slices.ContainsFunc(catalog.members().nodes(), silent))
+	}
 }
 
 // ahead reports whether a replica has a better log to restart a group from.

@@ -157,7 +157,7 @@ type capture struct {
 
 func (n *Node) startCheckpoint() {
 	s := &n.saver
-	if s.busy || n.phase == stopped {
+	if s.busy {
 		return
 	}
 	s.before = slices.DeleteFunc(s.before, func(f func() bool) bool { return f() })

@@ -412,6 +412,27 @@ func TestRecoveryFromALostQuorum(t *testing.T) {
 	})
 }
 
+// A founder whose journal loses its end remembers a time when it was the only voter.
+func TestRolledBackFounderDoesNotLeadAlone(t *testing.T) {
+	scenario(t, 3, func(w *world) {
+		l := w.threeReplicas()
+		unreplicated := w.create("B", "n1")
+		s := w.servers[0]
+		for range 50 {
+			s.publish(l)
+			w.run(5 * time.Millisecond)
+		}
+		s.crash(false)
+		for _, name := range files(s.fs, "journal") {
+			_ = s.fs.Corrupt(name, func(data []byte) []byte { return data[:w.rand.IntN(len(data)/8)] }) // it exists
+		}
+		s.start()
+		w.load(l, time.Second)
+		w.verify(l)
+		w.confirmOne(unreplicated, 5*time.Second)
+	})
+}
+
 func TestMemoryStreamOutlivesItsNodes(t *testing.T) {
 	scenario(t, 3, func(w *world) {
 		w.startAll()

@@ -172,6 +172,9 @@ func (n *Node) turn() time.Time {
 	n.startFlush()
 
 	n.continueClose()
+	if n.phase == stopped {
+		return time.Time{}
+	}
 	n.startCheckpoint()
 	if len(n.applying) > 0 || n.writeDue() || n.sealDue() {
 		signal(n.wake)

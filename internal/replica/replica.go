@@ -184,7 +184,7 @@ func (r *replica) lose(why error) {
 	r.Lost = true
 	r.halt()
 	r.markDirty()
-	r.node.saver.hurry(r.node.now)
+	r.node.saver.within(r.node.now, 0)
 	r.group.refresh()
 }
 

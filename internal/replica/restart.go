@@ -196,6 +196,9 @@ func (r *replica) resume(damage error) error {
 	case !n.clustered() && !alone:
 		return errors.New("the data directory belongs to a cluster, and the configuration has no cluster block")
 	case r.blank() || r.Lost:
+	case damage != nil && n.mesh.cluster != 0:
+		// Even one that seems to be alone: what was lost may have brought it peers.
+		r.lose(damage)
 	case alone:
 		// A single server may have been given another name.
 		renamed := *members
@@ -204,8 +207,6 @@ func (r *replica) resume(damage error) error {
 		r.start()
 	case members.find(r.id) != nil && members.find(r.id).Node != n.opts.Name:
 		return fmt.Errorf("the data directory belongs to the node %q, and this one is named %q", members.find(r.id).Node, n.opts.Name)
-	case damage != nil:
-		r.lose(damage)
 	default:
 		r.scrub.due = n.now
 		r.start()
