@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"runtime"
 	"sync"
 	"time"
 )
@@ -165,6 +166,9 @@ func (n *Node) turn() time.Time {
 	n.startWrite()
 	n.flushPeers()
 
+	if n.writer.busy && len(n.applying) > 0 {
+		runtime.Gosched() // with one processor, the write would otherwise start after the apply
+	}
 	n.applyCommitted()
 	n.handleReady()
 	n.flushPeers()
