@@ -13,6 +13,7 @@ import (
 
 	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/server"
+	"github.com/dotbus/dotbus/internal/storage"
 )
 
 // Patience is how long a test waits for something that must happen.
@@ -21,15 +22,22 @@ const Patience = 20 * time.Second
 // Server is a running server, which is shut down when its test ends.
 type Server struct {
 	*server.Server
-	Dir string // holds the config file and, under "data", the streams
-	t   testing.TB
+	Dir  string // holds the config file and, under "data", the streams
+	t    testing.TB
+	disk storage.FS
 }
 
 // Start runs a server from config text; "jetstream: true" turns streams on. The
 // client address and the store directory in the text are overridden.
 func Start(t testing.TB, conf string) *Server {
 	t.Helper()
-	s := &Server{Dir: t.TempDir(), t: t}
+	return StartOn(t, conf, nil)
+}
+
+// StartOn is Start with the streams kept on the given disk.
+func StartOn(t testing.TB, conf string, disk storage.FS) *Server {
+	t.Helper()
+	s := &Server{Dir: t.TempDir(), t: t, disk: disk}
 	s.write(conf)
 	s.start()
 	return s
@@ -51,6 +59,7 @@ func (s *Server) start() {
 	s.must(err)
 	srv, err := server.New(opts, slog.New(slog.NewTextHandler(s.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})))
 	s.must(err)
+	srv.UseDisk(s.disk)
 	s.must(srv.Start())
 	s.Server = srv
 	s.t.Cleanup(func() {

@@ -250,7 +250,7 @@ func TestFlowControl(t *testing.T) {
 	p.Advance(p.Deadline(), Progress{})
 	c.expect(t, "100 Idle Heartbeat Nats-Last-Consumer: 0 Nats-Last-Stream: 0 Nats-Consumer-Stalled: fc.1")
 	p.Confirm("fc.1")
-	if grant, _ := p.Plan(t0); grant.Bytes != flowWindow/2 || c.reply != "fc.2" {
+	if grant, _ := p.Plan(t0); grant.Bytes != roundBytes || c.reply != "fc.2" {
 		t.Fatalf("after a confirmation: %+v, and asked %q", grant, c.reply)
 	}
 }

@@ -7,9 +7,12 @@ import (
 
 // flowWindow is how many bytes a flow-controlled client may be sent beyond what
 // it has confirmed. It is asked to confirm at each half, so one that keeps up
-// never waits. Clients buffer at least 65,536 messages, which the smallest
-// deliveries do not reach within a window.
-const flowWindow = 2 << 20
+// never waits. Clients buffer 64 MiB or 65,536 messages, so a small message counts
+// as flowMinSize, which keeps a window and a round well within both.
+const (
+	flowWindow  = 8 << 20
+	flowMinSize = 512
+)
 
 var flowControl = NewStatus(100, "FlowControl Request")
 
@@ -64,7 +67,8 @@ func (p *Push) Deadline() time.Time { return Earliest(p.beat, p.resume) }
 func (p *Push) Plan(now time.Time) (Grant, bool) {
 	grant := Grant{Msgs: roundMsgs, Bytes: roundBytes}
 	if p.Rules.FlowPrefix != "" {
-		grant.Bytes = min(grant.Bytes, flowWindow-p.unconfirmed)
+		room := flowWindow - p.unconfirmed
+		grant.Msgs, grant.Bytes = min(grant.Msgs, 1+room/flowMinSize), min(grant.Bytes, room)
 	}
 	if !p.active || grant.Bytes <= 0 || p.To.Reach() != Ready {
 		return Grant{}, false
@@ -91,7 +95,7 @@ func (p *Push) Sent(now time.Time, size int) {
 		p.paidUntil = p.paidUntil.Add(time.Duration(float64(size) * 8 / float64(rate) * float64(time.Second)))
 	}
 	if p.Rules.FlowPrefix != "" {
-		p.unconfirmed += size
+		p.unconfirmed += max(size, flowMinSize)
 		p.ask()
 	}
 }
