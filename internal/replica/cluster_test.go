@@ -146,6 +146,27 @@ func TestPlannedStopFailsNoWrite(t *testing.T) {
 	})
 }
 
+func TestLeadersSpreadOut(t *testing.T) {
+	scenario(t, 3, func(w *world) {
+		w.threeReplicas()
+		for id := range GroupID(30) {
+			for _, s := range w.servers {
+				s.do(func() {
+					s.node.Host(id+2, Spec{Nodes: []string{"n1", "n2", "n3"}, Founder: w.servers[0].node.run}, new(client))
+				})
+			}
+		}
+		w.run(25 * time.Second)
+		before := w.total(elections)
+		w.run(25 * time.Second)
+		for _, s := range w.servers {
+			if leads := s.node.mesh.leads; leads < 8 || w.total(elections) != before {
+				w.failf("%s leads %d of 32 groups, or they have not come to rest", s.name, leads)
+			}
+		}
+	})
+}
+
 func TestStepDownToAPreferredNode(t *testing.T) {
 	scenario(t, 4, func(w *world) {
 		l := w.threeReplicas()

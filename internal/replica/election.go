@@ -124,6 +124,7 @@ func (r *replica) tickLeader() {
 		} else if (r.node.mesh.ticks+r.id)%refreshTicks == 0 {
 			r.sendSleep()
 			r.group.announce()
+			r.rebalance()
 		}
 		return
 	}

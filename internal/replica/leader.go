@@ -208,19 +208,20 @@ func (g *group) StepDown(preferred string, done func(error)) {
 func (r *replica) stepDown(preferred string, done func(error)) {
 	if r.transfer == nil {
 		to := r.successor(preferred)
-		if to == 0 {
+		if to == nil {
 			done(ErrNoSuccessor)
 			return
 		}
-		r.transfer = &transfer{to: to, expires: r.node.mesh.ticks + 2*electionTicks}
+		to.leads++ // until its next ping says better
+		r.node.mesh.leads -= min(1, r.node.mesh.leads)
+		r.transfer = &transfer{to: r.members().on(to.name).ID, expires: r.node.mesh.ticks + 2*electionTicks}
 		r.wake()
 	}
 	r.transfer.done = append(r.transfer.done, done)
 }
 
-// successor picks a voter that is fit to lead, or returns 0.
-func (r *replica) successor(preferred string) uint64 {
-	var best *peer
+// successor picks the node of a voter that is fit to lead, or returns nil.
+func (r *replica) successor(preferred string) (best *peer) {
 	wanted := r.group.wanted()
 	for _, m := range r.members().Members {
 		p := r.node.peer(m.Node)
@@ -231,11 +232,16 @@ func (r *replica) successor(preferred string) uint64 {
 			best = p
 		}
 	}
-	if best == nil {
-		return 0
+	return best
+}
+
+// rebalance hands a sleeping group to a node that leads far fewer, as one does
+// after a restart. A small difference is left alone: an operator may have chosen it.
+func (r *replica) rebalance() {
+	const tolerated = 4
+	if to := r.successor(""); to != nil && r.node.mesh.leads > to.leads+max(tolerated, to.leads/4) {
+		r.stepDown(to.name, func(error) {})
 	}
-	best.leads++ // until its next ping says better
-	return r.members().on(best.name).ID
 }
 
 func (r *replica) continueTransfer() {

@@ -92,7 +92,7 @@ func (g *group) onFetch(from string, m *fetchMessage) {
 		o.pin = r.at.Index
 	}
 	// If no replica is whole, a copy with gaps is better than none.
-	lenient := !r.whole() && r.successor("") == 0
+	lenient := !r.whole() && r.successor("") == nil
 	n.workers[readWorker].add(func() func() {
 		if final {
 			snap = r.takeSnapshot()

@@ -45,6 +45,7 @@ type peer struct {
 type mesh struct {
 	cluster  uint64  // 0 until this node belongs to one
 	peers    []*peer // sorted by name
+	leads    uint64  // replicated groups that this node led at its last ping
 	ticks    uint64
 	nextTick time.Time
 	formation
@@ -54,7 +55,7 @@ type mesh struct {
 // pingMessage goes to every linked node at each heartbeat. It stands in for the
 // heartbeats of the sleeping groups.
 type pingMessage struct {
-	leads      uint64 // how many groups it leads
+	leads      uint64 // how many replicated groups it leads
 	unfit      bool   // it should be given no more
 	hasStreams bool
 	choice     string // whom it would have found the cluster
@@ -230,10 +231,11 @@ func (n *Node) flushPeers() {
 func (n *Node) ping() {
 	m := &pingMessage{unfit: n.unfit(), hasStreams: n.hasStreams(), choice: n.mesh.choice}
 	for _, g := range n.all {
-		if g.leading.Load() {
+		if g.leading.Load() && !g.alone.Load() {
 			m.leads++
 		}
 	}
+	n.mesh.leads = m.leads
 	for _, p := range n.mesh.peers {
 		if p.linked && n.phase == running {
 			n.sendTo(p, Control, 0, m)
