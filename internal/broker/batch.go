@@ -117,6 +117,9 @@ func (b *Batch) AtEnd(f Finisher) {
 	b.finishers = append(b.finishers, f)
 }
 
+// Run returns a number, never zero, that no other run of messages has.
+func (b *Batch) Run() uint64 { return b.epoch }
+
 // Hold asks the publisher to send nothing after this batch until ready is closed.
 // The connection of a client is not read meanwhile, so ready must not depend on it.
 func (b *Batch) Hold(ready <-chan struct{}) {

@@ -19,7 +19,7 @@ import (
 // neither flush it nor drag it through the processor's cache.
 type routeCache struct {
 	last    *route
-	before  *route // the one before last, for requests that take turns with their answers
+	before  *route   // the one before last, for requests that take turns with their answers
 	scratch []*route // for routes that are not admitted; more than one if some are in use
 	table   *[routeSets]routeSet
 	misses  uint
@@ -31,7 +31,7 @@ type routeSet struct {
 }
 
 const (
-	routeSets  = 256
+	routeSets  = 1024
 	routeWays  = 4
 	admitEvery = 16
 	// A route to more subscriptions than this costs less to find again than to follow.

@@ -34,9 +34,10 @@ type hosted struct {
 	changed          chan struct{} // closed when serving next changes; nil if nobody waits
 	serving          atomic.Bool
 
-	open      *proposal    // what is owed for the open batch; the batch lock guards it
-	unapplied atomic.Int32 // proposals open or under way
-	bytes     atomic.Int64 // as counted in the usage of the account and the server
+	open      *proposal     // what is owed for the open batch; the batch lock guards it
+	unapplied atomic.Int32  // proposals open or under way
+	namedIn   atomic.Uint64 // a run of messages that will end with EndBatch
+	bytes     atomic.Int64  // as counted in the usage of the account and the server
 
 	staged staged
 

@@ -21,7 +21,11 @@ func (h *hosted) Deliver(out *broker.Batch, m *broker.Message) {
 	if err := h.offer(out, setup, m, reply); err != nil && len(reply) > 0 {
 		out.Publish(h.bus(), &broker.Message{Subject: reply, Payload: h.appendPubAck(nil, &stream.Outcome{Err: err}, nil)})
 	}
-	out.AtEnd(h)
+	// With many streams in one read, this is cheaper than the batch's own check.
+	if run := out.Run(); h.namedIn.Load() != run {
+		h.namedIn.Store(run)
+		out.AtEnd(h)
+	}
 }
 
 // offer adds a message to the open batch, unless there is no room for it.
@@ -80,6 +84,7 @@ func (h *hosted) beginStoring(setup *setup, size int) (*stream.Batch, *proposal,
 // EndBatch proposes what one read of a connection brought, and holds the
 // connection back while the disk is behind.
 func (h *hosted) EndBatch(out *broker.Batch) {
+	h.namedIn.Store(0)
 	h.group.Kick()
 	out.Hold(h.group.Backlogged())
 }
