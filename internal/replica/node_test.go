@@ -3,6 +3,7 @@ package replica
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"path"
@@ -209,6 +210,60 @@ func TestPublishersWaitForASlowDisk(t *testing.T) {
 	fs.stall.Unlock()
 	confirmed.Wait()
 	eventually(t, "nothing is pending", func() bool { return n.Stats().PendingBytes == 0 && c.stream.Backlogged() == nil })
+}
+
+func TestEntriesStayBoundedWhenNobodyWaits(t *testing.T) {
+	fs := &stalledFS{FS: storage.NewMemFS()}
+	n := startSingle(t, fs)
+	c := n.open(testGroup, Spec{})
+	payload := strings.Repeat("x", 1<<20)
+	seqs := make(chan uint64, 32)
+	fs.stall.Lock()
+	for range cap(seqs) {
+		c.submit(func(b *stream.Batch) {
+			if b.Size() > maxBatch {
+				t.Errorf("a batch of %d bytes is still open", b.Size())
+			}
+			publish(payload)(b)
+		}, func(o stream.Outcome, _ error) { seqs <- o.Seq })
+	}
+	fs.stall.Unlock()
+	for want := range uint64(cap(seqs)) {
+		if got := <-seqs; got != want+1 {
+			t.Fatalf("message %d got sequence %d", want+1, got)
+		}
+	}
+}
+
+// Sequences must not be issued twice even when the journal has lost the entries that issued them.
+func TestJournalDamageBeyondRepairCostsOnlyItsEntries(t *testing.T) {
+	fs := storage.NewMemFS()
+	n := startSingle(t, fs)
+	c := n.open(testGroup, Spec{})
+	want := map[uint64]string{}
+	for i := range 10 {
+		payload := fmt.Sprintf("message %d", i)
+		want[n.must(c, publish(payload)).Seq] = payload
+	}
+	fs = fs.Crash(nil)
+	if len(files(fs, "segments")) > 0 {
+		t.Skip("the machine was so slow that a checkpoint came first")
+	}
+	for _, name := range files(fs, "journal") {
+		_ = fs.Corrupt(name, func(data []byte) []byte { // it exists
+			if at := bytes.Index(data, []byte("message 4")); at >= 0 {
+				clear(data[at&^4095:][:2*4096]) // the frame and its parity
+			}
+			return data
+		})
+	}
+	n = startSingle(t, fs)
+	c = n.open(testGroup, Spec{})
+	delete(want, 5)
+	expectContents(t, c.stream, want)
+	if seq := n.must(c, publish("next")).Seq; seq != 11 || n.Stats().Damage == 0 {
+		t.Fatalf("the next message got sequence %d, and %d damages were counted", seq, n.Stats().Damage)
+	}
 }
 
 func TestAsyncStreamsDoNotWaitForTheDisk(t *testing.T) {

@@ -12,7 +12,10 @@ import (
 const (
 	// fullBatch is where a batch is sealed without waiting for the journal to be
 	// free, and where its publishers wait if it cannot be.
-	fullBatch      = 1 << 20
+	fullBatch = 1 << 20
+	// maxBatch ends a batch whatever else happens. Many publishers can each add a
+	// message before any is held back, and an entry must fit in a frame.
+	maxBatch       = 4 << 20
 	maxGroupFlight = 8 << 20
 	maxNodePending = 64 << 20
 )

@@ -16,7 +16,7 @@ type Handler interface {
 	// applied, or has ceased to, with every proposal answered. No lock is held.
 	Lead(leading bool)
 	// Seal is called just before the open batch becomes an entry, with the batch
-	// lock held. It may take the state's lock and add commands. It returns who is
+	// lock held: on the loop or, for a very large batch, in End. It may take the state's lock and add commands. It returns who is
 	// to hear the outcome, or nil. If the batch stays empty, nobody hears anything.
 	Seal(b *stream.Batch) Proposal
 }
@@ -28,13 +28,21 @@ type Handler interface {
 type Stream struct {
 	group
 	batch *stream.Batch // nil while there is nothing in it
-	state *stream.State // nil until first used
+	// overflow has the batches that reached maxBatch before the loop came to them.
+	overflow     []closedBatch
+	overflowSize int
+	state        *stream.State // nil until first used
 
 	// The rest belongs to the loop.
 	handler  Handler
 	deadline int64 // when a Tick is due, in Unix nanoseconds
 	heapSlot int   // in Node.deadlines, counted from 1
 	ceiling  uint64
+}
+
+type closedBatch struct {
+	*stream.Batch
+	proposal Proposal
 }
 
 // batches lends buffers, so that an idle stream holds none.
@@ -69,7 +77,11 @@ const countStep = 4 << 10
 
 // End releases the batch lock.
 func (s *Stream) End() {
-	size, counted := s.batch.Size(), int(s.waiting.Load())
+	if s.batch.Size() >= maxBatch {
+		b := s.cut()
+		s.overflow, s.overflowSize = append(s.overflow, b), s.overflowSize+b.Size()
+	}
+	size, counted := s.overflowSize+s.openBatch().Size(), int(s.waiting.Load())
 	if counted == 0 || size-counted >= countStep {
 		s.count(size)
 	}
@@ -115,14 +127,27 @@ func (s *Stream) Reader() *storage.Reader {
 	return s.rep.messages.Reader()
 }
 
-func (s *Stream) seal(submit func([]byte, Proposal)) {
-	s.batchMu.Lock()
+// cut ends the open batch. The batch lock is held.
+func (s *Stream) cut() closedBatch {
 	b := s.openBatch()
 	p := s.handler.Seal(b)
 	s.batch = nil
+	return closedBatch{b, p}
+}
+
+func (s *Stream) seal(submit func([]byte, Proposal)) {
+	s.batchMu.Lock()
+	earlier, last := s.overflow, s.cut()
+	s.overflow, s.overflowSize = nil, 0
 	s.count(0)
 	s.batchMu.Unlock()
+	for _, b := range earlier {
+		s.sealBatch(b, submit)
+	}
+	s.sealBatch(last, submit)
+}
 
+func (s *Stream) sealBatch(b closedBatch, submit func([]byte, Proposal)) {
 	if offered := b.Offered(); b.Len() > 0 {
 		// An entry carries a bound on the sequences issued before it; see skipLost.
 		if len(s.flights) == 0 {
@@ -131,13 +156,13 @@ func (s *Stream) seal(submit func([]byte, Proposal)) {
 		}
 		entry := b.Seal(s.node.now.UnixNano(), s.ceiling)
 		s.ceiling += uint64(offered)
-		submit(entry, p)
+		submit(entry, b.proposal)
 		if cap(entry) > 4*fullBatch {
 			return
 		}
 		b.Reset(entry)
 	}
-	batches.Put(b)
+	batches.Put(b.Batch)
 }
 
 func (s *Stream) lead(leading bool) {

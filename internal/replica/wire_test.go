@@ -44,7 +44,7 @@ func TestFramesRoundTripAndCutOnesAreRefused(t *testing.T) {
 		if f, err := decodeFrame(data); err != nil || !bytes.Equal(encodeFrame(f), data) {
 			t.Errorf("%T does not come back as it went: %v", m, err)
 		}
-		for size := range len(data) {
+		for size := range data {
 			if _, err := decodeFrame(data[:size]); err == nil && size != head {
 				t.Errorf("%T is accepted with %d of its %d bytes", m, size, len(data))
 			}
