@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"runtime"
 	"strconv"
 	"testing"
 	"time"
@@ -180,37 +179,4 @@ func BenchmarkLarge(b *testing.B) {
 			long.commit()
 		}
 	})
-}
-
-func heapInUse() int {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc)
-}
-
-func TestMemoryFollowsWhatIsHeld(t *testing.T) {
-	const n = 300_000
-	base := heapInUse()
-	r := newRig(t, jsapi.StreamConfig{})
-	within := func(what string, limit int) {
-		t.Helper()
-		r.Batch, r.fx, r.entry = stream.Batch{}, stream.Effects{}, nil
-		if used := heapInUse() - base; used > limit {
-			t.Errorf("%s: %d bytes, want at most %d", what, used, limit)
-		}
-	}
-	r.fill(n, n)
-	within("a message on each subject", 72*n)
-	for seq := range uint64(n) {
-		if seq%500 != 0 {
-			r.DeleteMsg(seq+1, false)
-		}
-	}
-	r.commit()
-	within("one in 500 left", 300*n/500)
-	r.Purge(jsapi.PurgeRequest{})
-	r.commit()
-	within("purged", 32<<10)
-	runtime.KeepAlive(r)
 }

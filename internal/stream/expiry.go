@@ -11,9 +11,19 @@ func (s *State) expire() {
 		return
 	}
 	s.ids.expire(s.now, s.config.DuplicateWindow)
+	if s.allExpired() {
+		s.empty(s.lastSeq + 1)
+	}
 	for m, at := s.firstToExpire(); at != 0 && at <= s.now; m, at = s.firstToExpire() {
 		s.removeExpired(m)
 	}
+}
+
+// allExpired reports whether a large stream can go at once, as after a long stop.
+func (s *State) allExpired() bool {
+	c := s.config
+	return s.msgs.Len() > 1<<12 && c.MaxAge > 0 && after(s.lastTime, c.MaxAge) <= s.now &&
+		!c.Sealed && !c.AllowMsgTTL && c.SubjectDeleteMarkerTTL == 0
 }
 
 // firstToExpire returns the message that goes next and when, or a time of 0.

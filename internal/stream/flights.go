@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/dotbus/dotbus/internal/stream/flat"
 )
@@ -80,7 +81,11 @@ func (q *flights) firstFresh() *flight {
 }
 
 func (q *flights) insert(f flight) {
-	q.len++
+	if q.len++; q.items == nil {
+		if spare, ok := spareFlights.Get().(*[]flight); ok {
+			q.items = *spare
+		}
+	}
 	if n := len(q.items); n == 0 || q.items[n-1].seq < f.seq {
 		q.items = append(q.items, f)
 		return
@@ -104,6 +109,18 @@ func (q *flights) remove(f *flight) {
 	}
 	for q.items[q.head].stage == settled {
 		q.head++
+	}
+}
+
+// spareFlights passes memory from consumers that have caught up to those at work,
+// so that thousands of idle ones do not each keep room for their busiest moment.
+var spareFlights sync.Pool
+
+// rest gives up the memory of an empty set.
+func (q *flights) rest() {
+	if q.len == 0 && cap(q.items) > 16 {
+		spareFlights.Put(new(q.items))
+		*q = flights{}
 	}
 }
 

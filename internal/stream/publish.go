@@ -185,7 +185,7 @@ func (s *State) mark(stored index.Ref, m *incoming) {
 
 // advance does what a message does whether or not retention keeps it.
 func (s *State) advance(m *incoming, seq uint64, time int64) {
-	s.lastSeq, s.lastTime, s.lastMsgID = seq, time, append(s.lastMsgID[:0], m.id...)
+	s.lastSeq, s.lastTime, s.lastMsgID = seq, max(s.lastTime, time), append(s.lastMsgID[:0], m.id...)
 	if m.id != nil && s.config.DuplicateWindow > 0 {
 		s.ids.add(m.id, seq, s.now)
 	}

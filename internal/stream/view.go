@@ -264,7 +264,7 @@ func (c *Consumer) Pending() uint64 {
 	c.pending += v.arrived - c.seenArrived
 	c.seenArrived = v.arrived
 	if c.pending == 0 {
-		c.ahead, c.scanned = nil, s.lastSeq+1
+		c.ahead, c.buffer, c.scanned = nil, nil, s.lastSeq+1
 	}
 	return c.pending
 }

@@ -116,6 +116,7 @@ func (s *State) settleTouched() {
 			continue
 		}
 		c.catchUp()
+		c.unacked.rest()
 		c.clock().set(c, c.nextDeadline())
 		if c.watched && c.watch() {
 			s.fx.Woken = append(s.fx.Woken, c.id)
