@@ -229,6 +229,8 @@ func (g *group) onRaft(from string, m *raftMessage) {
 	case kind == pb.MsgHeartbeat && m.GetTerm() >= r.hard.Term && m.GetCommit() > r.log.last():
 		r.lose(errors.New("it lacks entries that it once confirmed"))
 		return
+	case len(m.Entries) > 0 && kind == pb.MsgApp && g.node.writer.bytes > maxUnsynced:
+		return // the disk is behind, and the leader will send them again
 	case kind == pb.MsgTimeoutNow && r.unfit(), kind == pb.MsgReadIndex && !r.established():
 		return
 	}

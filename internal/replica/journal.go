@@ -30,7 +30,8 @@ type write struct {
 	hard      storage.HardState
 	responses []*pb.Message // may be delivered once it is synced
 	birth     []byte
-	early     int // its size, if Raft was told at once that it is stored
+	size      int
+	early     bool // Raft was told at once that it is stored
 }
 
 // writing is a replica's part of the writer's state.
@@ -45,6 +46,7 @@ type writing struct {
 type writer struct {
 	queue []*write
 	due   time.Time // when the queue must go, if no write is under way
+	bytes int       // in all writes that are not yet synced
 	early int       // bytes in the queue that nobody waits for
 	busy  bool
 	began time.Time
@@ -82,6 +84,7 @@ func (n *Node) writeDue() bool {
 
 func (n *Node) enqueue(w *write, delay time.Duration) {
 	n.writer.queue = append(n.writer.queue, w)
+	n.writer.bytes += w.size
 	n.writeWithin(delay)
 }
 
@@ -108,7 +111,7 @@ func (r *replica) persist(m *pb.Message) {
 		}
 		return
 	}
-	w := &write{replica: r, entries: m.Entries, hard: r.hard, responses: m.Responses}
+	w := &write{replica: r, entries: m.Entries, size: sizeOf(m.Entries), hard: r.hard, responses: m.Responses}
 	plain := !slices.ContainsFunc(w.entries, func(e *pb.Entry) bool { return e.GetType() != pb.EntryNormal })
 	if r.durable && !r.waitsForSync() && plain && !voted && r.unsynced == 0 {
 		r.writeBehind(w)
@@ -130,10 +133,10 @@ func (r *replica) write(w *write) {
 
 func (r *replica) writeBehind(w *write) {
 	n := r.node
-	w.early = sizeOf(w.entries)
-	n.flow.add(w.early)
+	w.early = true
+	n.flow.add(w.size)
 	delay := min(n.opts.SyncInterval, maxAsyncDelay)
-	if n.writer.early += w.early; n.writer.early >= fullBatch {
+	if n.writer.early += w.size; n.writer.early >= fullBatch {
 		delay = 0
 	}
 	n.enqueue(w, delay)
@@ -241,8 +244,8 @@ func (n *Node) finishWrite(writes []*write, end storage.Position, retired bool, 
 	}
 	for _, done := range writes {
 		r := done.replica
-		if done.early > 0 {
-			n.flow.add(-done.early)
+		if w.bytes -= done.size; done.early {
+			n.flow.add(-done.size)
 			r.markDirty()
 			continue
 		}

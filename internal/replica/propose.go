@@ -18,6 +18,8 @@ const (
 	maxBatch       = 4 << 20
 	maxGroupFlight = 8 << 20
 	maxNodePending = 64 << 20
+	// maxUnsynced is where a node stops taking entries from leaders, who can do without it.
+	maxUnsynced = 2 * maxNodePending
 )
 
 // Proposal hears what became of an entry. It gets one call, with no lock held,
