@@ -83,7 +83,7 @@ func (r *request) putConsumer(in *jsapi.ConsumerRequest) (*jsapi.ConsumerInfo, *
 		local = old.ID().Local()
 	}
 	if err == nil && config.IsPush() {
-		r.answered = h.expect(&arrival{config, reader})
+		r.answered = h.expect(&arrival{config: config, reader: reader})
 	}
 	h.unlock()
 	if err == nil && local {
@@ -96,15 +96,25 @@ func (r *request) putConsumer(in *jsapi.ConsumerRequest) (*jsapi.ConsumerInfo, *
 	if outcome.Err != nil {
 		return nil, outcome.Err
 	}
-	return h.describeConsumer(config.Name)
+	if c := h.consumer([]byte(config.Name)); c != nil && config.IsPush() {
+		h.lock()
+		starting := c.queued || c.inRound
+		h.unlock()
+		if starting {
+			h.commit((*stream.Batch).Tick) // lands with its first round, or behind it
+		}
+	}
+	return h.describeSent(config.Name)
 }
 
 // arrival is a push consumer whose request has not been answered yet, and the
-// rights of the user who asked for it. It delivers nothing until the answer is
-// out, since clients finish setting up their subscription when they get that.
+// rights of the user who asked for it. It delivers one message ahead of the answer
+// and the rest after. Clients need both: one that drains at once expects to have
+// been sent something, and one that sets its buffer's size must not be flooded first.
 type arrival struct {
 	config *jsapi.ConsumerConfig
 	reader *access.Reader
+	led    bool // it has had its round
 }
 
 // expect needs the state lock; what it returns takes it.
@@ -169,6 +179,15 @@ func (h *hosted) describeConsumer(name string) (*jsapi.ConsumerInfo, *jsapi.Erro
 	return h.consumerInfo(sc, time.Now()), nil
 }
 
+// describeSent is describeConsumer for an answer, which follows the deliveries that it counts.
+func (h *hosted) describeSent(name string) (*jsapi.ConsumerInfo, *jsapi.Error) {
+	info, err := h.describeConsumer(name)
+	if c := h.consumer([]byte(name)); c != nil {
+		c.awaitSent()
+	}
+	return info, err
+}
+
 // shell returns the consumer that the request's subject names.
 func (r *request) shell() (*consumer, *jsapi.Error) {
 	if c := r.host.consumer([]byte(r.consumer)); c != nil {
@@ -181,7 +200,7 @@ func consumerInfo(r *request, _ *noBody) (*jsapi.ConsumerInfo, *jsapi.Error) {
 	if _, err := r.shell(); err != nil {
 		return nil, err
 	}
-	return r.host.describeConsumer(r.consumer)
+	return r.host.describeSent(r.consumer)
 }
 
 func deleteConsumer(r *request, _ *noBody) (success, *jsapi.Error) {

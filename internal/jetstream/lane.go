@@ -106,12 +106,42 @@ func (l *load) empty() {
 	l.parcels, l.messages = l.parcels[:0], nil
 }
 
-// parcel is a delivery or a status.
+// parcel is a delivery, a status or a mark.
 type parcel struct {
 	stream.Delivery
 	to     *receiver
 	pin    string
 	status *dispatch.Status
+	passed chan<- struct{} // hears that all before the mark has been written
+}
+
+// sendPatience bounds how long an answer waits for the deliveries that it reports.
+const sendPatience = 100 * time.Millisecond
+
+// awaitSent returns when what the consumer has delivered so far is written to
+// its clients, so that an answer does not tell of messages that are yet to come.
+// It does not wait for a client that is backed up, nor long for a slow disk.
+func (c *consumer) awaitSent() {
+	c.h.lock()
+	passed, marks := make(chan struct{}, len(c.lanes)), 0
+	for _, l := range c.lanes {
+		if !l.stalled && len(l.next.parcels) < maxWaitingStatuses {
+			l.next.parcels, marks = append(l.next.parcels, parcel{passed: passed}), marks+1
+		}
+	}
+	c.h.unlock()
+	if marks == 0 {
+		return
+	}
+	timeout := time.NewTimer(sendPatience)
+	defer timeout.Stop()
+	for range marks {
+		select {
+		case <-passed:
+		case <-timeout.C:
+			return
+		}
+	}
 }
 
 // flushBytes is how much a lane gathers before it writes to the socket, so that
@@ -163,6 +193,11 @@ func (s *sending) take() bool {
 }
 
 func (s *sending) send(p *parcel) {
+	if p.passed != nil {
+		s.flush()
+		p.passed <- struct{}{}
+		return
+	}
 	if p.status != nil {
 		s.publish(&broker.Message{Subject: s.subject, Queue: p.to.queue, Reply: []byte(p.status.Reply), Header: p.status.Header})
 		return

@@ -79,7 +79,11 @@ func (c *consumer) step(st *stream.State, now time.Time) bool {
 }
 
 func (c *consumer) hasClients() bool {
-	return c.pulls.Len() > 0 || c.push != nil && c.push.Active() && c.h.arrivalOf(c.config) == nil
+	if c.push == nil {
+		return c.pulls.Len() > 0
+	}
+	a := c.h.arrivalOf(c.config)
+	return c.push.Active() && (a == nil || !a.led)
 }
 
 // planRounds adds Deliver commands to a batch that is being sealed.
@@ -128,6 +132,9 @@ func (c *consumer) plan(st *stream.State, b *stream.Batch, ahead int, now time.T
 	}
 	if c.push != nil {
 		c.grant, c.inRound = c.push.Plan(now)
+		if a := c.h.arrivalOf(c.config); a != nil {
+			a.led, c.grant.Msgs = true, 1
+		}
 	} else {
 		c.grant, c.inRound = c.pulls.Plan(progressOf(sc), max(sc.Ready()+ahead, minRoundWidth))
 	}
