@@ -108,7 +108,7 @@ func (g *group) wantedHere() bool {
 // follows anything that might change who leads.
 func (g *group) refresh() {
 	r := g.rep
-	should := r != nil && r.established() && g.hosted && (g.node.phase == running || g.leading.Load()) && !r.tooFewVoters()
+	should := r != nil && r.established() && r.abandoned == 0 && g.hosted && (g.node.phase == running || g.leading.Load()) && !r.tooFewVoters()
 	if should && r.transfer != nil {
 		g.accept(false)
 		should = g.leading.Load() && (len(g.flights) > 0 || g.waiting.Load() > 0) && !g.node.diskStuck()
@@ -140,6 +140,9 @@ func (g *group) setLeading(leading bool) {
 		g.accept(false)
 		g.failFlights(g.whyNot(ErrLeadershipLost))
 		g.node.flow.add(-g.inFlight)
+		if r := g.rep; r.established() {
+			r.abandoned = len(g.flights)
+		}
 		g.flights, g.inFlight, g.orphans = nil, 0, false
 		g.failBatch(g.whyNot(ErrNotLeader))
 	} else {

@@ -20,14 +20,18 @@ type leadership struct {
 	mark, nextMark uint64
 	unsettled      bool // the members may not be those wanted
 	changing       bool // a change of members or an audit is in the log, not yet applied
-	transfer       *transfer
-	offers         map[uint64]*offer
+	// abandoned counts the flights of a hand-over that could not wait for them.
+	// Should it fail, the group takes no commands until they are applied.
+	abandoned int
+	transfer  *transfer
+	offers    map[uint64]*offer
 }
 
 // follower is what the leader has heard from another member.
 type follower struct {
-	heard, gone bool
-	flawedAt    time.Time // when it first said that it is not whole
+	heard, gone              bool
+	nextNotice, readingUntil uint64    // ticks; see worthNotice
+	flawedAt                 time.Time // when it first said that it is not whole
 }
 
 func (r *replica) follower(id uint64) *follower {

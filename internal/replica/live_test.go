@@ -7,6 +7,7 @@ import (
 	"maps"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,9 +19,11 @@ import (
 // switchboard joins nodes that run on their own goroutines and the real clock,
 // which is what the simulation leaves out.
 type switchboard struct {
-	t     testing.TB
-	mu    sync.RWMutex
-	nodes map[string]*Node
+	t      testing.TB
+	mu     sync.RWMutex
+	nodes  map[string]*Node
+	frames atomic.Int64
+	disk   func() storage.FS
 }
 
 var liveNames = []string{"n1", "n2", "n3"}
@@ -33,6 +36,7 @@ type port struct {
 func (p port) Complete() bool { return true }
 
 func (p port) Send(to string, _ Lane, frame []byte) {
+	p.frames.Add(1)
 	if n := p.node(to); n != nil {
 		n.Receive(p.name, frame)
 	}
@@ -44,8 +48,10 @@ func (b *switchboard) node(name string) *Node {
 	return b.nodes[name]
 }
 
-func startLive(t testing.TB) *switchboard {
-	b := &switchboard{t: t, nodes: map[string]*Node{}}
+func memoryDisk() storage.FS { return storage.NewMemFS() }
+
+func startLive(t testing.TB, disk func() storage.FS) *switchboard {
+	b := &switchboard{t: t, disk: disk, nodes: map[string]*Node{}}
 	for _, name := range liveNames {
 		b.start(name)
 	}
@@ -56,7 +62,7 @@ func startLive(t testing.TB) *switchboard {
 // start runs a node on an empty disk.
 func (b *switchboard) start(name string) {
 	log := slog.New(slog.NewTextHandler(b.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})).With("self", name)
-	n, err := Open(Options{FS: storage.NewMemFS(), Name: name, Transport: port{b, name}, Catalog: catalog.New(), Logger: log})
+	n, err := Open(Options{FS: b.disk(), Name: name, Transport: port{b, name}, Catalog: catalog.New(), Logger: log})
 	if err != nil {
 		b.t.Fatal(err)
 	}
@@ -112,7 +118,7 @@ func allCurrent(status Status) bool {
 }
 
 func TestReplacingEveryDiskUnderLoad(t *testing.T) {
-	b := startLive(t)
+	b := startLive(t, memoryDisk)
 	var (
 		mu        sync.Mutex
 		clients   = map[string]*client{}
@@ -191,7 +197,7 @@ func BenchmarkIdleGroups(b *testing.B) {
 		runtime.ReadMemStats(&m)
 		return float64(m.HeapAlloc)
 	}
-	board := startLive(b)
+	board := startLive(b, memoryDisk)
 	before := heap()
 	var streams []*Stream
 	for id := range GroupID(groups) {
@@ -208,4 +214,66 @@ func BenchmarkIdleGroups(b *testing.B) {
 		time.Sleep(time.Second)
 	}
 	b.ReportMetric((heap()-before)/float64(len(streams)), "B/replica")
+}
+
+// countdown is a handler that reports how many commands each entry confirmed.
+type countdown chan int
+
+func (countdown) Lead(bool)                     {}
+func (c countdown) Seal(*stream.Batch) Proposal { return c }
+func (c countdown) Applied(fx *stream.Effects)  { c <- len(fx.Outcomes) }
+func (countdown) Failed(err error)              { panic(err) }
+
+// BenchmarkThreeReplicas publishes to real disks, with no network between the nodes.
+func BenchmarkThreeReplicas(b *testing.B) {
+	for _, shape := range []struct{ streams, window int }{{1, 50}, {1, 4096}, {50, 4096}} {
+		b.Run(fmt.Sprintf("streams=%d/window=%d", shape.streams, shape.window), func(b *testing.B) {
+			board := startLive(b, func() storage.FS {
+				dir, err := storage.OpenDir(b.TempDir())
+				if err != nil {
+					b.Fatal(err)
+				}
+				b.Cleanup(func() { dir.Close() })
+				return dir
+			})
+			confirmed := make(countdown, 2*shape.window)
+			spec := Spec{Nodes: liveNames, Founder: board.node("n1").Peers()[0].Run}
+			send := func(s *Stream, add func(*stream.Batch)) {
+				batch, err := s.Begin()
+				if err != nil {
+					b.Fatal(err)
+				}
+				add(batch)
+				s.End()
+				s.Kick()
+			}
+			var streams []*Stream
+			for id := range GroupID(shape.streams) {
+				for _, name := range liveNames[1:] {
+					board.node(name).Host(id+2, spec, confirmed)
+				}
+				s := board.node("n1").Host(id+2, spec, confirmed)
+				eventually(b, "the stream is ready", func() bool { return s.Leading() && allCurrent(s.Status()) })
+				send(s, setConfig(1, nil))
+				<-confirmed
+				streams = append(streams, s)
+			}
+			subject, payload := []byte("s.orders.created"), make([]byte, 128)
+			add := func(batch *stream.Batch) { batch.Publish(subject, nil, payload) }
+			b.ReportAllocs()
+			board.frames.Store(0)
+			sent, room := 0, shape.window
+			for b.Loop() {
+				if room == 0 {
+					room = <-confirmed
+				}
+				send(streams[sent%len(streams)], add)
+				sent, room = sent+1, room-1
+			}
+			for room < shape.window {
+				room += <-confirmed
+			}
+			b.ReportMetric(float64(board.frames.Load())/float64(sent), "frames/op")
+		})
+	}
 }

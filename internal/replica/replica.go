@@ -259,6 +259,8 @@ func (r *replica) applyCommitted() {
 				r.audit()
 			case len(e.Data) > 0 && g.leading.Load():
 				g.land(fx)
+			case len(e.Data) > 0 && r.abandoned > 0:
+				r.abandoned--
 			}
 		}
 		for _, response := range m.Responses {

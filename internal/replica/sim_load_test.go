@@ -13,9 +13,10 @@ import (
 	"github.com/dotbus/dotbus/internal/stream"
 )
 
-const memoryStream = "M"
+// These two promise nothing across a crash, but their replicas must still agree.
+const memoryStream, asyncStream = "M", "Y"
 
-var simStreams = []string{"A", "B", memoryStream}
+var simStreams = []string{"A", "B", memoryStream, asyncStream}
 
 func ignore(stream.Outcome, error) {}
 
@@ -34,7 +35,7 @@ type ledger struct {
 	sent      int
 }
 
-func (l *ledger) durable() bool { return l.name != memoryStream }
+func (l *ledger) durable() bool { return l.name != memoryStream && l.name != asyncStream }
 
 var noQuota = catalog.Quota{Streams: -1, Account: -1, Node: -1}
 

@@ -112,7 +112,11 @@ func (w *world) chaos() {
 	w.startAll()
 	var ledgers []*ledger
 	for _, name := range simStreams {
-		ledgers = append(ledgers, w.create(name, w.someNodes(3)...))
+		replicas := 3
+		if name == asyncStream {
+			replicas = 1
+		}
+		ledgers = append(ledgers, w.create(name, w.someNodes(replicas)...))
 	}
 	busy := true
 	var clients func()
@@ -143,6 +147,9 @@ func (w *world) chaos() {
 func (w *world) heal() {
 	w.logf("everything heals")
 	w.lossy = false
+	for _, s := range w.servers {
+		s.fs.SetCapacity(1 << 40)
+	}
 	w.startAll()
 	for _, a := range w.servers {
 		for _, b := range w.servers {
@@ -164,7 +171,7 @@ func (w *world) fault(ledgers []*ledger) {
 		s.start()
 		return
 	}
-	switch w.rand.IntN(18) {
+	switch w.rand.IntN(20) {
 	case 0:
 		s.crash(false)
 	case 1: // the power fails in the middle of whatever is written next
@@ -210,6 +217,13 @@ func (w *world) fault(ledgers []*ledger) {
 		if g := s.group(l.id); g != nil {
 			s.do(func() { g.StepDown("", func(error) {}) })
 		}
+	case 15:
+		w.logf("the disk of %s is full", s.name)
+		s.fs.SetCapacity(s.fs.Used())
+	case 16:
+		if len(w.servers) < 5 {
+			w.addServer().start()
+		}
 	case 13, 14:
 		w.heal()
 		w.run(time.Second + w.upTo(time.Second))
@@ -227,7 +241,7 @@ func (w *world) canSpare(s *server, ledgers []*ledger) bool {
 		return false
 	}
 	return !slices.ContainsFunc(ledgers, func(l *ledger) bool {
-		return w.settled(l.id) != nil || s.group(l.id).rep != nil && len(s.group(l.id).rep.members().Members) < 3
+		return w.settled(l.id) != nil || l.name != memoryStream && s.group(l.id).rep != nil && len(s.group(l.id).rep.members().Members) < 3
 	})
 }
 

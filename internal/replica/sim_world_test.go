@@ -169,7 +169,7 @@ func (s *server) linkTo(other *server) *link {
 }
 
 func (s *server) boot() error {
-	opts := Options{FS: s.fs, Name: s.name, Transport: s, Catalog: catalog.New(), CatalogChanged: s.reconcile}
+	opts := Options{FS: s.fs, Name: s.name, Transport: s, Catalog: catalog.New(), CatalogChanged: s.reconcile, SyncInterval: time.Minute}
 	if s.standalone {
 		opts.Transport = nil
 	}
@@ -379,7 +379,8 @@ func (s *server) host(entry *catalog.Stream) {
 		}
 		s.clients[entry.ID] = c
 	}
-	c.stream = s.node.Host(entry.ID, Spec{Memory: entry.Config.Name == memoryStream, Nodes: entry.Nodes, Founder: entry.Founder}, c)
+	name := entry.Config.Name
+	c.stream = s.node.Host(entry.ID, Spec{Memory: name == memoryStream, Async: name == asyncStream, Nodes: entry.Nodes, Founder: entry.Founder}, c)
 }
 
 // traceHandler prints a node's log in simulated time.
