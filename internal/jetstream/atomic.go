@@ -35,10 +35,11 @@ const (
 type staged struct {
 	mu      sync.Mutex
 	batches map[string]*atomicBatch
+	fast    map[string]*fastBatch
 }
 
 // stagedTotals is what all of a server's streams have staged.
-type stagedTotals struct{ batches, bytes atomic.Int64 }
+type stagedTotals struct{ batches, bytes, fast atomic.Int64 }
 
 type atomicBatch struct {
 	id       string
@@ -163,6 +164,9 @@ func (h *hosted) dropBatches() {
 	defer h.staged.mu.Unlock()
 	for _, batch := range h.staged.batches {
 		h.unstage(batch)
+	}
+	for _, batch := range h.staged.fast {
+		h.closeFast(batch)
 	}
 }
 

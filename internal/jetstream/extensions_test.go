@@ -18,14 +18,20 @@ import (
 
 // offer publishes with header fields given as names, without their "Nats-", and
 // values. An empty answer gives the zero acknowledgement.
-func (c *client) offer(subject, body string, fields ...string) (ack jsapi.PubAck) {
+func (c *client) offer(subject, body string, fields ...string) jsapi.PubAck {
 	c.t.Helper()
 	m := &nats.Msg{Subject: subject, Data: []byte(body), Header: nats.Header{}}
 	for i := 0; i < len(fields); i += 2 {
 		m.Header.Set("Nats-"+fields[i], fields[i+1])
 	}
 	reply, err := c.nc.RequestMsg(m, servertest.Patience)
-	if c.must(err); len(reply.Data) > 0 {
+	c.must(err)
+	return c.pubAck(reply)
+}
+
+func (c *client) pubAck(reply *nats.Msg) (ack jsapi.PubAck) {
+	c.t.Helper()
+	if len(reply.Data) > 0 {
 		c.must(json.Unmarshal(reply.Data, &ack))
 	}
 	return ack

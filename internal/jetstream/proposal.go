@@ -18,7 +18,8 @@ type proposal struct {
 	answers []answer
 	waiters []waiter
 	rounds  []round
-	batches []string // the id for each answerBatch
+	batches []string   // the id for each answerBatch
+	steps   []fastStep // one for each answerFast
 
 	published bool  // the entry has messages
 	charged   int64 // bytes counted as coming in the usage of the account and the server
@@ -37,6 +38,7 @@ type answerKind uint8
 const (
 	answerPublish answerKind = iota // with the message's sequence, or an error
 	answerBatch                     // the same, for an atomic batch
+	answerFast                      // as its fast batch calls for
 	answerAck                       // with an empty message, only if all went well
 )
 
@@ -86,7 +88,8 @@ func (p *proposal) release() {
 func (p *proposal) recycle() {
 	clear(p.waiters)
 	clear(p.rounds)
-	*p = proposal{replies: p.replies[:0], answers: p.answers[:0], waiters: p.waiters[:0], rounds: p.rounds[:0], text: p.text[:0]}
+	clear(p.steps)
+	*p = proposal{replies: p.replies[:0], answers: p.answers[:0], waiters: p.waiters[:0], rounds: p.rounds[:0], steps: p.steps[:0], text: p.text[:0]}
 	proposals.Put(p)
 }
 
@@ -127,6 +130,7 @@ func (p *proposal) finish(out *broker.Batch, stored []stream.Stored, outcome fun
 		bus := h.bus()
 		h.republish(out, republish, stored)
 		var m broker.Message
+		steps := p.steps
 		for a, reply := range p.owed() {
 			o := outcome(int(a.command))
 			switch {
@@ -135,6 +139,10 @@ func (p *proposal) finish(out *broker.Batch, stored []stream.Stored, outcome fun
 				m.Payload = p.text
 			case a.kind == answerBatch:
 				m.Payload, p.batches = h.batchAck(p.batches[0], o, stored), p.batches[1:]
+			case a.kind == answerFast:
+				h.answerFast(out, reply, &steps[0], o)
+				steps = steps[1:]
+				continue
 			case o.Err == nil:
 				m.Payload = nil
 			default:

@@ -30,6 +30,9 @@ func (h *hosted) Deliver(out *broker.Batch, m *broker.Message) {
 
 // offer adds a message to the open batch, unless there is no room for it.
 func (h *hosted) offer(out *broker.Batch, setup *setup, m *broker.Message, reply []byte) *jsapi.Error {
+	if isFast(m.Reply) {
+		return h.offerFast(out, setup, m, reply)
+	}
 	if len(m.Header) > 0 {
 		if inBatch(setup, m) {
 			return h.offerInBatch(out, setup, m, reply)
@@ -42,19 +45,23 @@ func (h *hosted) offer(out *broker.Batch, setup *setup, m *broker.Message, reply
 	if err != nil {
 		return err
 	}
-	subject := m.Subject
-	if setup.transform != nil {
-		var matched bool
-		if p.text, matched = setup.transform.Append(p.text[:0], subject); matched {
-			subject = p.text
-		}
-	}
 	if len(reply) > 0 {
 		p.owe(b, answerPublish, reply)
 	}
-	b.Publish(subject, m.Header, m.Payload)
+	b.Publish(p.storedSubject(setup, m), m.Header, m.Payload)
 	h.group.End()
 	return nil
+}
+
+// storedSubject returns m's subject after the stream's transform. It is valid until the next call.
+func (p *proposal) storedSubject(setup *setup, m *broker.Message) []byte {
+	if setup.transform != nil {
+		var matched bool
+		if p.text, matched = setup.transform.Append(p.text[:0], m.Subject); matched {
+			return p.text
+		}
+	}
+	return m.Subject
 }
 
 // beginStoring is begin for a command that stores size bytes, if the quotas and the disk have room for them.

@@ -7,7 +7,6 @@ func (c *StreamConfig) checkSupported(v *verdict) {
 	refuse := func(set bool, name string) { v.refusef(set, ErrStreamConfig, "%s is not supported", name) }
 	refuse(c.Mirror != nil, "mirror")
 	refuse(len(c.Sources) > 0, "sources")
-	refuse(c.AllowBatched, "allow_batched")
 }
 
 func (c *ConsumerConfig) checkSupported(v *verdict) {

@@ -54,6 +54,8 @@ const (
 	OpAtomic
 	OpFire
 	OpLose
+	OpPublishInChain
+	OpEndChain
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

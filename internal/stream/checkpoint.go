@@ -26,6 +26,7 @@ const (
 	partConsumerConfig                     // what seldom changes, by consumer id
 	partConsumerState                      // position and flights, by consumer id
 	partNotes                              // a page of notes
+	partChains                             // the chains that are broken, if any
 
 	kindShift = 56
 )
@@ -35,8 +36,8 @@ const partsFormat = 1
 
 // unsaved is what changed since the last checkpoint, besides the index and the duplicate window.
 type unsaved struct {
-	summary, config bool
-	consumers       map[ConsumerID]*Consumer // nil for one that was saved and is deleted
+	summary, config, chains bool
+	consumers               map[ConsumerID]*Consumer // nil for one that was saved and is deleted
 }
 
 type unsavedConsumer struct {
@@ -71,6 +72,9 @@ func (s *State) Checkpoint(all bool, emit func(key uint64, part []byte)) {
 	}
 	if s.config != nil && (all || s.unsaved.config) {
 		as(partConfig)(0, s.encodeConfig())
+	}
+	if all && len(s.broken) > 0 || !all && s.unsaved.chains {
+		as(partChains)(0, s.broken.encode())
 	}
 	s.msgs.Save(all, as(partMessages), as(partSubjects))
 	s.ids.save(all, as(partIDs))
@@ -197,6 +201,8 @@ func (l *loader) take(kind partKind, number uint64, part []byte) error {
 		return l.index.Messages(number, part)
 	case partSubjects:
 		return l.index.Subjects(number, part)
+	case partChains:
+		return l.decodeChains(part)
 	case partNotes:
 		return l.notes.load(part)
 	case partIDs:

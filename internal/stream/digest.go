@@ -13,7 +13,7 @@ import (
 // have the same digest, however they lay it out. It visits every message.
 func (s *State) Digest() uint64 {
 	sum := crc64.New(crc64.MakeTable(crc64.ECMA))
-	buf := append(s.encodeSummary(), s.encodeConfig()...)
+	buf := slices.Concat(s.encodeSummary(), s.encodeConfig(), s.broken.encode())
 	drain := func(above int) {
 		if len(buf) > above {
 			sum.Write(buf)

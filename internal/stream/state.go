@@ -27,10 +27,11 @@ type State struct {
 	purgedBelow uint64            // consumers show their position as no lower than this
 	sources     map[string]uint64 // the last sequence copied from each
 
-	msgs  index.Index
-	ids   window
-	notes notes
-	lost  jsapi.LostData
+	msgs   index.Index
+	ids    window
+	broken brokenChains
+	notes  notes
+	lost   jsapi.LostData
 
 	aged            uint64 // every message below it is exempt from max_age
 	ttls, schedules agenda
@@ -147,6 +148,15 @@ func (s *State) run(d *decoder, out *Outcome) {
 		total, m := d.Bytes(), incoming{}
 		if d.message(&m); s.accepts(d, out) {
 			s.copy(from, total, &m, out)
+		}
+	case OpPublishInChain:
+		chain, m := d.Number(), incoming{}
+		if d.message(&m); s.accepts(d, out) {
+			s.publishInChain(chain, &m, out)
+		}
+	case OpEndChain:
+		if chain := d.Number(); s.accepts(d, out) {
+			s.endChain(chain)
 		}
 	case OpAtomic:
 		messages := make([]incoming, d.Count(8))

@@ -133,6 +133,11 @@ func (p *player) run(verb string, args []string) {
 	case "publish":
 		m := message(args)
 		p.Publish(m.Subject, m.Header, m.Payload)
+	case "chain":
+		m := message(args[1:])
+		p.PublishInChain(number(args[0]), m.Subject, m.Header, m.Payload)
+	case "unchain":
+		p.EndChain(number(args[0]))
 	case "fill":
 		for _, name := range args {
 			p.Publish([]byte(name), nil, nil)
