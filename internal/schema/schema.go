@@ -1,0 +1,260 @@
+package schema
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/dotbus/dotbus/internal/subject"
+)
+
+// Schema declares the subjects of one account, and the streams that keep them.
+type Schema struct {
+	Subjects []Subject `yaml:"subjects"`
+	Streams  []Stream  `yaml:"streams,omitempty"`
+	file     string
+}
+
+// Subject is one declared subject.
+type Subject struct {
+	Name        Text   `yaml:"name"`
+	Was         Text   `yaml:"was,omitempty"` // its name before a move
+	Description string `yaml:"description,omitempty"`
+	Owner       string `yaml:"owner,omitempty"`
+	Request     bool   `yaml:"request,omitempty"` // publishers wait for a subscriber's reply
+	Publishers  []Text `yaml:"publishers,omitempty,flow"`
+	Subscribers []Text `yaml:"subscribers,omitempty,flow"`
+}
+
+// Stream is one declared stream.
+type Stream struct {
+	Name      Text       `yaml:"name"`
+	Subjects  []Text     `yaml:"subjects"`
+	Consumers []Consumer `yaml:"consumers,omitempty"`
+}
+
+// Consumer is a durable pull consumer, and the service that reads through it.
+type Consumer struct {
+	Name    Text   `yaml:"name"`
+	Service Text   `yaml:"service,omitempty"`
+	Filters []Text `yaml:"filters,omitempty"`
+}
+
+// Text is a string that knows its line.
+type Text struct {
+	Value string
+	Line  int
+}
+
+// UnmarshalYAML reads a scalar.
+func (t *Text) UnmarshalYAML(node *yaml.Node) error {
+	t.Line = node.Line
+	return node.Decode(&t.Value)
+}
+
+// MarshalYAML writes the string alone.
+func (t Text) MarshalYAML() (any, error) { return t.Value, nil }
+
+// IsZero lets an empty Text be left out.
+func (t Text) IsZero() bool { return t.Value == "" }
+
+func values(list []Text) []string {
+	out := make([]string, len(list))
+	for i, t := range list {
+		out[i] = t.Value
+	}
+	return out
+}
+
+// MaxSize is the largest schema that Parse reads.
+const MaxSize = 16 << 20
+
+var (
+	yamlLine  = regexp.MustCompile(`(?m)^(?:yaml:)?\s*line (\d+):`)
+	yamlField = regexp.MustCompile(`field (.*) not found in type schema\.\w+`)
+)
+
+// Decode reads a schema's YAML without judging its subjects, which is for [Lint] to do.
+func Decode(file string, text []byte) (*Schema, error) {
+	if len(text) > MaxSize {
+		return nil, fmt.Errorf("%s: a schema may have at most %d MiB", file, MaxSize>>20)
+	}
+	s, dec := &Schema{file: file}, yaml.NewDecoder(bytes.NewReader(text))
+	dec.KnownFields(true)
+	err := dec.Decode(s)
+	if err == nil && !errors.Is(dec.Decode(new(yaml.Node)), io.EOF) {
+		return nil, fmt.Errorf("%s: a schema is one YAML document, and more follows it", file)
+	}
+	switch wrong, mistyped := errors.AsType[*yaml.TypeError](err); {
+	case errors.Is(err, io.EOF), err == nil && len(s.Subjects) == 0:
+		return nil, fmt.Errorf("%s: it declares no subjects", file)
+	case mistyped:
+		return nil, s.located(yamlField.ReplaceAllString(strings.Join(wrong.Errors, "\n"), `unknown key "$1"`))
+	case err != nil:
+		return nil, s.located(err.Error() + ` (a subject that starts with "{", "*" or ">" needs quotes)`)
+	}
+	return s, s.checkNames()
+}
+
+// located rewrites the YAML library's "line 3:" as "file:3:".
+func (s *Schema) located(message string) error {
+	if !yamlLine.MatchString(message) {
+		return fmt.Errorf("%s: %s", s.file, message)
+	}
+	return errors.New(yamlLine.ReplaceAllString(message, strings.ReplaceAll(s.file, "$", "$$")+":$1:"))
+}
+
+// Parse is [Decode] for a schema that is to be acted on, so its subjects must be valid.
+func Parse(file string, text []byte) (*Schema, error) {
+	s, err := Decode(file, text)
+	if err != nil {
+		return nil, err
+	}
+	var (
+		d    Design
+		errs []error
+	)
+	d.AddSchema(s)
+	others := slices.DeleteFunc(slices.Clone(Rules), func(rule string) bool { return rule == "invalid" })
+	for _, sub := range s.Subjects {
+		if !sub.Was.IsZero() {
+			d.Uses = append(d.Uses, Use{Subject: sub.Was.Value, Place: s.place(sub.Was)})
+		}
+	}
+	for _, f := range Lint(&d, others) {
+		errs = append(errs, fmt.Errorf("%s: %q: %s", f.Place, f.Subject, f.Reason))
+	}
+	if len(errs) > 0 {
+		return nil, errors.Join(errs...)
+	}
+	return s, nil
+}
+
+func (s *Schema) place(t Text) Place { return Place{s.file, t.Line} }
+
+// Names become tokens of subjects, users and environment variables.
+var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]*$`)
+
+func (s *Schema) checkNames() error {
+	var errs []error
+	fail := func(at Text, format string, args ...any) {
+		errs = append(errs, fmt.Errorf("%s: %s", s.place(at), fmt.Sprintf(format, args...)))
+	}
+	seen := map[string]Text{}
+	once := func(key string, t Text) {
+		if first, repeated := seen[key]; repeated {
+			fail(t, "%q repeats %q of line %d", t.Value, first.Value, first.Line)
+		}
+		seen[key] = t
+	}
+	plain := func(what string, t Text) {
+		if !plainName.MatchString(t.Value) {
+			fail(t, "a %s needs a name of letters, digits, - and _, not %q", what, t.Value)
+		}
+	}
+	service := func(t Text) {
+		plain("service", t)
+		if key := "service " + passwordVariable(t.Value); seen[key].Value != t.Value {
+			once(key, t)
+		}
+	}
+	for i, sub := range s.Subjects {
+		if sub.Name.IsZero() {
+			fail(sub.Name, "subject %d has no name", i+1)
+			continue
+		}
+		once("subject "+Pattern(sub.Name.Value), sub.Name)
+		for _, t := range slices.Concat(sub.Publishers, sub.Subscribers) {
+			service(t)
+		}
+	}
+	for _, stream := range s.Streams {
+		plain("stream", stream.Name)
+		once("stream "+stream.Name.Value, stream.Name)
+		for _, c := range stream.Consumers {
+			plain("consumer", c.Name)
+			once("consumer "+stream.Name.Value+" "+c.Name.Value, c.Name)
+			if !c.Service.IsZero() {
+				service(c.Service)
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Encode returns the schema as YAML.
+func (s *Schema) Encode() ([]byte, error) {
+	var out bytes.Buffer
+	enc := yaml.NewEncoder(&out)
+	enc.SetIndent(2)
+	err := errors.Join(enc.Encode(s), enc.Close())
+	return out.Bytes(), err
+}
+
+// AddSchema adds what s declares.
+func (d *Design) AddSchema(s *Schema) {
+	for _, sub := range s.Subjects {
+		use := Use{Subject: sub.Name.Value, Owner: sub.Owner, Place: s.place(sub.Name)}
+		if sub.Request {
+			use.Role = Request
+		}
+		if len(sub.Publishers) == 0 {
+			d.Uses = append(d.Uses, use)
+		}
+		for _, who := range sub.Publishers {
+			use.Who = who.Value
+			d.Uses = append(d.Uses, use)
+		}
+		for _, who := range sub.Subscribers {
+			use.Role, use.Who = Subscribe, who.Value
+			d.Uses = append(d.Uses, use)
+		}
+	}
+	for _, stream := range s.Streams {
+		for _, t := range stream.Subjects {
+			d.Uses = append(d.Uses, Use{Subject: t.Value, Role: Store, Who: stream.Name.Value, Place: s.place(t)})
+		}
+		for _, c := range stream.Consumers {
+			d.Readers = append(d.Readers, Reader{stream.Name.Value, c.Name.Value, c.Service.Value, values(c.Filters), s.place(c.Name)})
+		}
+	}
+}
+
+// Declared is the set of subjects that a schema allows to be published: those it
+// declares, under their former names too, and those of the server and client libraries.
+type Declared struct{ index subject.Index[struct{}] }
+
+// Declared compiles the set.
+func (s *Schema) Declared() *Declared {
+	var all []string
+	for _, sub := range s.Subjects {
+		if all = append(all, Pattern(sub.Name.Value)); !sub.Was.IsZero() {
+			all = append(all, Pattern(sub.Was.Value))
+		}
+	}
+	slices.Sort(all)
+	d := new(Declared)
+	for _, pattern := range slices.Compact(all) {
+		d.index.Insert(pattern, struct{}{})
+	}
+	return d
+}
+
+// Has reports whether subj is in the set. The answer holds for every subject of as many
+// tokens that starts with subj[:stem].
+func (d *Declared) Has(subj []byte) (has bool, stem int) {
+	first, _, _ := bytes.Cut(subj, []byte{'.'})
+	least := min(len(first)+1, len(subj))
+	// Replies to requests from other accounts, like inboxes, start with an underscore.
+	if len(first) > 0 && (first[0] == '$' || first[0] == '_') {
+		return true, least
+	}
+	matches, stem := d.index.MatchStem(nil, subj)
+	return len(matches) > 0, max(stem, least)
+}
