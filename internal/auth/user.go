@@ -7,6 +7,8 @@ package auth
 import (
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -55,6 +57,22 @@ type Permissions struct {
 	Publish   *Rules // nil if the config has no such entry
 	Subscribe *Rules
 	Responses *Responses
+}
+
+// Patterns returns the subject of every rule. p may be nil.
+func (p *Permissions) Patterns() (patterns []string) {
+	if p == nil {
+		return nil
+	}
+	for _, rules := range []*Rules{p.Publish, p.Subscribe} {
+		if rules != nil {
+			for _, rule := range slices.Concat(rules.Allow, rules.Deny) {
+				pattern, _, _ := strings.Cut(rule, " ")
+				patterns = append(patterns, pattern)
+			}
+		}
+	}
+	return patterns
 }
 
 // Rules are the patterns of one direction. A subscribe rule may name a queue

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/dotbus/dotbus/internal/auth"
+	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/subject"
 )
 
@@ -27,6 +28,7 @@ type Account struct {
 	groups       map[groupKey]*Subscription
 	count        int // subscriptions of clients and Receivers
 	observers    []*observer
+	schema       *config.Schema
 	mappings     *subject.Index[*mapping]
 	sharesEvents bool // system events are imported for subscriptions that name $SYS
 

@@ -42,7 +42,7 @@ type Broker struct {
 }
 
 type counters struct {
-	slowConsumers, stale, authFailures, denied, malformed, looped atomic.Int64
+	slowConsumers, stale, authFailures, denied, malformed, undeclared, looped atomic.Int64
 }
 
 // New returns a broker. Of info it takes what does not follow from opts: the server's

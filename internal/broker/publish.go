@@ -16,6 +16,9 @@ func (s *Session) publish(b *Batch, who *login, m *Message) {
 		return
 	}
 	r := b.routes.lookup(who.Account, who.Policy, m.Subject)
+	if r.undeclared != nil && !s.admitUndeclared(b, r, m) {
+		return
+	}
 	receivers, taken := 0, true
 	switch {
 	case r.plain && r.onlyClients && (len(r.subs) > 1 || len(b.fanOut.messages) > 0):

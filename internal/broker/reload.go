@@ -78,7 +78,7 @@ func (br *Broker) apply(set *settings) {
 	for _, c := range set.Accounts {
 		a := set.accounts[c.Name]
 		a.mu.Lock()
-		a.mappings = newMappings(c.Mappings)
+		a.mappings, a.schema = newMappings(c.Mappings), c.Schema
 		a.sharesEvents = c.Name == config.GlobalAccount && set.sharesEvents()
 		a.generation.Add(1)
 		a.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/dotbus/dotbus/internal/auth"
+	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/subject"
 	"github.com/dotbus/dotbus/internal/wire"
 )
@@ -22,12 +23,13 @@ type route struct {
 	// starts with subject[:stem] and has as many dots after that.
 	stem, dots int
 
-	verdict     auth.Verdict // of the publisher's permissions
-	plain       bool         // allowed, and none of what follows applies
-	malformed   bool         // it has an empty or wildcard token, so only imports follow it
-	reserved    bool         // a system event, which only the server may publish
-	onlyClients bool         // it leads to nothing but plain subscriptions of clients
-	inUse       int          // deliveries under way, during which it must not be rewritten
+	verdict     auth.Verdict   // of the publisher's permissions
+	plain       bool           // allowed, and none of what follows applies
+	malformed   bool           // it has an empty or wildcard token, so only imports follow it
+	reserved    bool           // a system event, which only the server may publish
+	onlyClients bool           // it leads to nothing but plain subscriptions of clients
+	inUse       int            // deliveries under way, during which it must not be rewritten
+	undeclared  *config.Schema // the account's schema, if it lacks the subject
 	mapping     *mapping
 	candidates  []*mapping // room for finding it
 
@@ -55,6 +57,7 @@ func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
 	r.generation = a.generation.Load()
 	r.subs, r.stem = a.index.MatchStem(r.subs[:0], subj)
 	r.findMapping()
+	r.checkSchema()
 	if publisher != nil || r.reserved || r.malformed {
 		r.stem = len(subj)
 	}

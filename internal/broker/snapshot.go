@@ -61,9 +61,10 @@ type Stats struct {
 	Traffic
 	SlowConsumers, StaleConnections, AuthFailures int64
 
-	Denied    int64 // messages and subscriptions that permissions refused
-	Malformed int64 // messages to a subject with an empty or wildcard token
-	Looped    int64 // messages dropped because parts of the server kept answering each other
+	Denied     int64 // messages and subscriptions that permissions refused
+	Undeclared int64 // messages to a subject that their account's schema lacks
+	Malformed  int64 // messages to a subject with an empty or wildcard token
+	Looped     int64 // messages dropped because parts of the server kept answering each other
 
 	Accounts []AccountStats // sorted by name
 }
@@ -182,7 +183,7 @@ func (br *Broker) Stats() Stats {
 	c := &br.counters
 	stats := Stats{
 		SlowConsumers: c.slowConsumers.Load(), StaleConnections: c.stale.Load(), AuthFailures: c.authFailures.Load(),
-		Denied: c.denied.Load(), Malformed: c.malformed.Load(), Looped: c.looped.Load(),
+		Denied: c.denied.Load(), Undeclared: c.undeclared.Load(), Malformed: c.malformed.Load(), Looped: c.looped.Load(),
 	}
 	br.mu.Lock()
 	defer br.mu.Unlock()

@@ -29,6 +29,7 @@ const (
 const (
 	groupServer   = "server"
 	groupMessages = "messages"
+	groupSubjects = "subjects"
 	groupStreams  = "streams"
 )
 
@@ -91,6 +92,7 @@ func (a *app) rootCommand() *cobra.Command {
 	add(groupServer, "Server:", a.serveCommand())
 	add(groupMessages, "Messages:", a.pubCommand(), a.subCommand(), a.requestCommand(), a.replyCommand())
 	add(groupStreams, "Streams:", a.streamCommand(), a.consumerCommand())
+	add(groupSubjects, "Subjects:", a.lintCommand(), a.schemaCommand())
 	root.AddCommand(a.versionCommand())
 	return root
 }

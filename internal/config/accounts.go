@@ -49,6 +49,7 @@ func (d *decoder) account(a *Account, v *value) {
 		{"default_permissions", d.permissions(&defaults)},
 		{"jetstream", d.quota(&a.JetStream)},
 		{"mappings maps", d.mappings(a)},
+		{"schema", d.schema(a)},
 		{"exports", appendTo(&a.Exports, d.export)},
 		{"imports", each(func(v *value) { d.importInto(a, v) })},
 		{"limits", d.nested(keys{
@@ -99,6 +100,7 @@ func (d *decoder) mappings(a *Account) setter {
 		d.names(v, func(e *entry) {
 			if d.key = e.name; d.checkPattern(e.at, e.name) {
 				a.Mappings = append(a.Mappings, d.mapping(e))
+				d.places[named{"mapping " + a.Name, e.name}] = e.at
 			}
 		})
 	}

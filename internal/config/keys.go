@@ -66,6 +66,7 @@ func (d *decoder) topLevel() keys {
 		{"system_account system", d.placed(&o.SystemAccount, d.name(&o.SystemAccount))},
 		{"no_auth_user", d.placed(&o.NoAuthUser, d.text(&o.NoAuthUser))},
 		{"mappings maps", d.mappings(o.Account(GlobalAccount))},
+		{"schema", d.schema(o.Account(GlobalAccount))},
 
 		{"jetstream", d.jetStream},
 		{"store_dir storedir", d.storeDir},

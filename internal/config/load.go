@@ -58,11 +58,15 @@ func Load(path string, override func(*Options)) (*Options, error) {
 		d.o.JetStream.Enabled, d.o.HTTP.Enabled = true, true
 		return d.finish(override)
 	}
+	return newDecoder().load(path, override)
+}
+
+func (d *decoder) load(path string, override func(*Options)) (*Options, error) {
 	text, err := readFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the configuration: %w", err)
 	}
-	o, err := parse(path, text, override)
+	o, err := d.parse(path, text, override)
 	if err != nil {
 		return nil, err
 	}
@@ -72,11 +76,10 @@ func Load(path string, override func(*Options)) (*Options, error) {
 
 // Parse is [Load] for the text of a file. Includes are relative to the working directory.
 func Parse(text string, override func(*Options)) (*Options, error) {
-	return parse("config", text, override)
+	return newDecoder().parse("config", text, override)
 }
 
-func parse(file, text string, override func(*Options)) (*Options, error) {
-	d := newDecoder()
+func (d *decoder) parse(file, text string, override func(*Options)) (*Options, error) {
 	p := parser{report: d.report}
 	root := p.parse(file, text)
 	if p.lost {

@@ -133,7 +133,8 @@ type TLS struct {
 type Account struct {
 	Name      string
 	Limits    AccountLimits
-	JetStream *Quota // nil: the account has no streams
+	JetStream *Quota  // nil: the account has no streams
+	Schema    *Schema // nil: any subject may be published
 	Mappings  []Mapping
 	Exports   []Export
 	Imports   []Import // each is known to be covered by an export open to this account

@@ -48,6 +48,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	out.counter("slow_consumers_total", "Clients cut off for not reading.", float64(stats.SlowConsumers))
 	out.counter("stale_connections_total", "Clients cut off for not answering pings.", float64(stats.StaleConnections))
 	out.counter("auth_failures_total", "Logins refused.", float64(stats.AuthFailures))
+	out.counter("undeclared_total", "Messages published to a subject that their account's schema lacks.", float64(stats.Undeclared))
 	for reason, n := range map[string]int64{"permissions": stats.Denied, "malformed_subject": stats.Malformed, "loop": stats.Looped} {
 		out.with("reason", reason).counter("refused_total", "Messages and subscriptions refused.", float64(n))
 	}

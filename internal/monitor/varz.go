@@ -82,6 +82,7 @@ type varz struct {
 
 	AuthFailures int64 `json:"auth_failures"`
 	Denied       int64 `json:"permission_violations"`
+	Undeclared   int64 `json:"undeclared_subjects"`
 	Malformed    int64 `json:"malformed_subjects"`
 	Looped       int64 `json:"looped_msgs"`
 }
@@ -112,7 +113,7 @@ func (m *Monitor) varz(*params) (any, error) {
 		PingInterval: limits.PingInterval, PingMax: limits.PingMax, WriteDeadline: limits.WriteDeadline,
 		AuthTimeout: opts.AuthTimeout.Seconds(), Routes: routes, Remotes: routes, Cluster: describeCluster(opts.Cluster),
 		JetStream:    m.streamVars(),
-		AuthFailures: stats.AuthFailures, Denied: stats.Denied, Malformed: stats.Malformed, Looped: stats.Looped,
+		AuthFailures: stats.AuthFailures, Denied: stats.Denied, Undeclared: stats.Undeclared, Malformed: stats.Malformed, Looped: stats.Looped,
 	}
 	v.MaxPayload, v.AuthRequired = limits.MaxPayload, opts.HasLogins()
 	if t := opts.TLS; t != nil {

@@ -31,7 +31,7 @@ func texts(list []string) []Text {
 func numberVariables(template string) string {
 	parts, seen := tokens(template), map[string]int{}
 	for i, token := range parts {
-		if seen[token]++; seen[token] > 1 && variable.FindString(token) == token {
+		if seen[token]++; seen[token] > 1 && isWholeVariable(token) {
 			parts[i] = token[:len(token)-1] + strconv.Itoa(seen[token]) + "}"
 		}
 	}

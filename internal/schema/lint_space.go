@@ -13,7 +13,7 @@ import (
 func (l *linter) checkCase() {
 	first := make(map[string]string, len(l.shapes))
 	for _, u := range l.shapes {
-		pattern := Pattern(u.Subject)
+		pattern := narrowPattern(u.Subject)
 		lower := strings.ToLower(pattern)
 		if other, seen := first[lower]; !seen {
 			first[lower] = pattern

@@ -20,7 +20,7 @@ func firstToken(pattern string) string {
 }
 
 func (c claims) add(u Use) {
-	first := firstToken(Pattern(u.Subject))
+	first := firstToken(narrowPattern(u.Subject))
 	c[first] = append(c[first], u)
 }
 
@@ -35,7 +35,7 @@ func (c claims) find(pattern, except string) (Use, bool) {
 		slices.SortFunc(candidates, func(a, b Use) int { return strings.Compare(a.Who, b.Who) })
 	}
 	for _, u := range candidates {
-		if u.Who != except && subject.Overlaps(Pattern(u.Subject), pattern) {
+		if u.Who != except && subject.Overlaps(narrowPattern(u.Subject), pattern) {
 			return u, true
 		}
 	}
@@ -45,19 +45,19 @@ func (c claims) find(pattern, except string) (Use, bool) {
 func (l *linter) checkStreams() {
 	stored, byStream := claims{}, map[string][]string{}
 	for _, u := range l.Uses {
-		if pattern := Pattern(u.Subject); u.Role == Store && subject.ValidPattern(pattern) {
+		if pattern := narrowPattern(u.Subject); u.Role == Store && subject.ValidPattern(pattern) {
 			if other, found := stored.find(pattern, u.Who); found {
 				l.report(u, "stream-overlap", Error, "", "stream %s takes %s, and a subject can be in only one stream", other.Who, other.Subject)
 			}
 			stored.add(u)
-			byStream[u.Who] = append(byStream[u.Who], pattern)
+			byStream[u.Who] = append(byStream[u.Who], Pattern(u.Subject))
 		}
 	}
 	for _, u := range l.shapes {
 		if u.Role != Request {
 			continue
 		}
-		if stream, found := stored.find(Pattern(u.Subject), ""); found {
+		if stream, found := stored.find(narrowPattern(u.Subject), ""); found {
 			l.report(u, "captured-request", Warning, "", "stream %s takes it, so callers get the stream's acknowledgement and not the reply", stream.Who)
 		}
 	}

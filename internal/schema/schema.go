@@ -16,34 +16,34 @@ import (
 
 // Schema declares the subjects of one account, and the streams that keep them.
 type Schema struct {
-	Subjects []Subject `yaml:"subjects"`
-	Streams  []Stream  `yaml:"streams,omitempty"`
+	Subjects []Subject `yaml:"subjects" json:"subjects"`
+	Streams  []Stream  `yaml:"streams,omitempty" json:"streams,omitzero"`
 	file     string
 }
 
 // Subject is one declared subject.
 type Subject struct {
-	Name        Text   `yaml:"name"`
-	Was         Text   `yaml:"was,omitempty"` // its name before a move
-	Description string `yaml:"description,omitempty"`
-	Owner       string `yaml:"owner,omitempty"`
-	Request     bool   `yaml:"request,omitempty"` // publishers wait for a subscriber's reply
-	Publishers  []Text `yaml:"publishers,omitempty,flow"`
-	Subscribers []Text `yaml:"subscribers,omitempty,flow"`
+	Name        Text   `yaml:"name" json:"name"`
+	Was         Text   `yaml:"was,omitempty" json:"was,omitzero"` // its name before a move
+	Description string `yaml:"description,omitempty" json:"description,omitzero"`
+	Owner       string `yaml:"owner,omitempty" json:"owner,omitzero"`
+	Request     bool   `yaml:"request,omitempty" json:"request,omitzero"` // publishers wait for a subscriber's reply
+	Publishers  []Text `yaml:"publishers,omitempty,flow" json:"publishers,omitzero"`
+	Subscribers []Text `yaml:"subscribers,omitempty,flow" json:"subscribers,omitzero"`
 }
 
 // Stream is one declared stream.
 type Stream struct {
-	Name      Text       `yaml:"name"`
-	Subjects  []Text     `yaml:"subjects"`
-	Consumers []Consumer `yaml:"consumers,omitempty"`
+	Name      Text       `yaml:"name" json:"name"`
+	Subjects  []Text     `yaml:"subjects" json:"subjects"`
+	Consumers []Consumer `yaml:"consumers,omitempty" json:"consumers,omitzero"`
 }
 
 // Consumer is a durable pull consumer, and the service that reads through it.
 type Consumer struct {
-	Name    Text   `yaml:"name"`
-	Service Text   `yaml:"service,omitempty"`
-	Filters []Text `yaml:"filters,omitempty"`
+	Name    Text   `yaml:"name" json:"name"`
+	Service Text   `yaml:"service,omitempty" json:"service,omitzero"`
+	Filters []Text `yaml:"filters,omitempty" json:"filters,omitzero"`
 }
 
 // Text is a string that knows its line.
@@ -58,8 +58,8 @@ func (t *Text) UnmarshalYAML(node *yaml.Node) error {
 	return node.Decode(&t.Value)
 }
 
-// MarshalYAML writes the string alone.
-func (t Text) MarshalYAML() (any, error) { return t.Value, nil }
+// MarshalText gives YAML and JSON the string alone.
+func (t Text) MarshalText() ([]byte, error) { return []byte(t.Value), nil }
 
 // IsZero lets an empty Text be left out.
 func (t Text) IsZero() bool { return t.Value == "" }

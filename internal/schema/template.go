@@ -17,13 +17,23 @@ func isWildcard(token string) bool { return token == "*" || token == ">" }
 func tokens(subject string) []string { return strings.Split(subject, ".") }
 
 // Pattern returns the subscription that gets every subject of a template.
-func Pattern(template string) string {
+func Pattern(template string) string { return wildcardFor(template, isVariable) }
+
+// narrowPattern leaves a token such as {prefix}Orders as it is. It is for telling whether
+// two templates collide, which that one and {prefix}Users do not.
+func narrowPattern(template string) string { return wildcardFor(template, isWholeVariable) }
+
+func isWholeVariable(token string) bool {
+	return isVariable(token) && variable.FindString(token) == token
+}
+
+func wildcardFor(template string, varies func(token string) bool) string {
 	if strings.IndexByte(template, '{') < 0 {
 		return template
 	}
 	parts := tokens(template)
 	for i, token := range parts {
-		if isVariable(token) {
+		if varies(token) {
 			parts[i] = "*"
 		}
 	}
