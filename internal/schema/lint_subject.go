@@ -119,6 +119,9 @@ var (
 
 // heldData says what data a token carries, or returns "".
 func heldData(token string) string {
+	if !strings.ContainsFunc(token, func(r rune) bool { return r < 'a' || r > 'z' }) {
+		return ""
+	}
 	if token[0] == '{' && dataVariable.MatchString(token) {
 		return "a value from the message"
 	}

@@ -11,6 +11,9 @@ import (
 // checkUsers holds each user's rights against what it does. It asks the server's own
 // permission code, with a subject that stands for each template.
 func (l *linter) checkUsers() {
+	if len(l.Users) == 0 {
+		return
+	}
 	usesOf, owned := map[string][]Use{}, []Use(nil)
 	for _, u := range l.Uses {
 		if u.Role != Store && subject.ValidPattern(u.Subject) {

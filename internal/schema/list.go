@@ -2,6 +2,7 @@ package schema
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dotbus/dotbus/internal/subject"
@@ -17,6 +18,7 @@ func (d *Design) AddList(file, text string) error {
 		return fmt.Errorf("%s: it holds a zero byte; save it as UTF-8 text", Place{file, 1 + strings.Count(text[:i], "\n")})
 	}
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(text)
+	d.Uses = slices.Grow(d.Uses, min(strings.Count(text, "\n"), len(text)/16))
 	number := 0
 	for line := range strings.SplitSeq(text, "\n") {
 		number++
