@@ -27,6 +27,7 @@ type route struct {
 	plain       bool           // allowed, and none of what follows applies
 	malformed   bool           // it has an empty or wildcard token, so only imports follow it
 	reserved    bool           // a system event, which only the server may publish
+	private     bool           // a delivery from one stream to another, which no client may overhear
 	onlyClients bool           // it leads to nothing but plain subscriptions of clients
 	inUse       int            // deliveries under way, during which it must not be rewritten
 	undeclared  *config.Schema // the account's schema, if it lacks the subject
@@ -50,6 +51,7 @@ func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
 	r.account, r.publisher, r.subject = a, publisher, append(r.subject[:0], subj...)
 	r.verdict = publisher.Publish(subj)
 	r.reserved = isSystemEvent(subj)
+	r.private = isCopyTraffic(subj)
 	r.malformed = !subject.ValidLiteral(subj) && !carriesFilter(subj)
 	r.groups, r.links = r.groups[:0], r.links[:0]
 
@@ -58,7 +60,7 @@ func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
 	r.subs, r.stem = a.index.MatchStem(r.subs[:0], subj)
 	r.findMapping()
 	r.checkSchema()
-	if publisher != nil || r.reserved || r.malformed {
+	if publisher != nil || r.reserved || r.private || r.malformed {
 		r.stem = len(subj)
 	}
 	kept, others := r.subs[:0], false
@@ -91,6 +93,8 @@ func (r *route) admits(s *Subscription) bool {
 	switch {
 	case r.malformed:
 		return s.kind == kindCrossing
+	case r.private && (s.kind == kindClient || s.kind == kindInProcess && s.pattern != string(r.subject)):
+		return false
 	case r.reserved && s.kind == kindClient && r.account.sharesEvents && !strings.HasPrefix(s.pattern, "$SYS."):
 		return false
 	}
@@ -105,7 +109,7 @@ func (r *route) admits(s *Subscription) bool {
 // one group, whatever patterns they came by.
 func (r *route) addGroup(name string, g *queueGroup) {
 	near, remote := slices.Clip(g.near), slices.Clip(g.remote)
-	if g.filtered > 0 || r.reserved || r.malformed {
+	if g.filtered > 0 || r.reserved || r.private || r.malformed {
 		refused := func(s *Subscription) bool { return !r.admits(s) }
 		near, remote = without(near, refused), without(remote, refused)
 	}
@@ -139,6 +143,9 @@ var systemEvents = [...]string{"$SYS.SERVER.>", "$SYS.ACCOUNT.>"}
 func isSystemEvent(subj []byte) bool {
 	return hasPrefix(subj, "$SYS.") && (hasPrefix(subj, "$SYS.SERVER.") || hasPrefix(subj, "$SYS.ACCOUNT."))
 }
+
+// isCopyTraffic reports whether subj leads to a mirror or a source.
+func isCopyTraffic(subj []byte) bool { return hasPrefix(subj, "$JS.M.") || hasPrefix(subj, "$JS.S.") }
 
 // carriesFilter reports whether subj is an API request, which may end in a pattern.
 func carriesFilter(subj []byte) bool {

@@ -63,7 +63,7 @@ func (r *route) covers(subj []byte) bool {
 
 func (r *route) sharesStem(subj []byte) bool {
 	return len(subj) > r.stem && bytes.Equal(r.subject[:r.stem], subj[:r.stem]) && countDots(subj[r.stem:]) == r.dots &&
-		subject.ValidLiteral(subj) && !isSystemEvent(subj)
+		subject.ValidLiteral(subj) && (subj[0] != '$' || !isSystemEvent(subj) && !isCopyTraffic(subj))
 }
 
 func countDots(b []byte) int { return bytes.Count(b, []byte{'.'}) }

@@ -119,6 +119,9 @@ func (s *State) put(old, st *Stream, quota Quota) Result {
 	if s.overlaps(st) {
 		return Result{Err: jsapi.ErrSubjectsOverlap}
 	}
+	if err := s.CheckCycles(st.Account, st.Config, ""); err != nil {
+		return Result{Err: err}
+	}
 	if !s.fits(old, st, quota) {
 		return Result{Err: Insufficient(st.Config.Storage)}
 	}

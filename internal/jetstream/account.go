@@ -23,6 +23,7 @@ type account struct {
 
 	mu      sync.RWMutex
 	streams map[string]*hosted
+	mirrors map[string][]*hosted // by the name of their origin
 
 	usage               usage
 	requests, apiErrors atomic.Uint64
@@ -32,7 +33,7 @@ type account struct {
 func (s *Service) account(name string) *account {
 	a := s.accounts[name]
 	if a == nil {
-		a = &account{service: s, name: name, streams: map[string]*hosted{}}
+		a = &account{service: s, name: name, streams: map[string]*hosted{}, mirrors: map[string][]*hosted{}}
 		s.accounts[name] = a
 	}
 	return a
@@ -101,12 +102,14 @@ func (a *account) add(h *hosted) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.streams[h.name] = h
+	a.indexMirror(h, true)
 }
 
 func (a *account) remove(h *hosted) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.streams, h.name)
+	a.indexMirror(h, false)
 }
 
 // stream returns the named stream, or nil.

@@ -9,6 +9,7 @@ import (
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/stream"
+	"github.com/dotbus/dotbus/internal/wire"
 )
 
 // A delivery's reply subject is ackPrefix, the stream and the consumer, and then
@@ -157,9 +158,14 @@ func (h *hosted) serveFlow(out *broker.Batch, m *broker.Message) {
 		out.Decline()
 		return
 	}
+	acks := false
 	c.locked(func(*stream.State, time.Time) {
 		if c.push != nil {
 			c.push.Confirm(string(m.Subject))
+			acks = c.push.Rules.Acks
 		}
 	})
+	if seq, err := strconv.ParseUint(string(wire.Field(m.Header, "Nats-Last-Stream")), 10, 64); acks && err == nil {
+		h.tell(c.id.Local(), func(b *stream.Batch) { b.Ack(c.id, seq) })
+	}
 }

@@ -162,6 +162,9 @@ func meetsAPILevel(header []byte) bool {
 
 func (a *account) serveQuick(out *broker.Batch, m *broker.Message, e *endpoint, to address, refusal *jsapi.Error) {
 	h := a.stream(to.stream)
+	if e.names == 1 && (h == nil || !h.serving.Load()) {
+		h = a.directSource(to.stream)
+	}
 	switch {
 	case len(m.Reply) == 0:
 	case h == nil || !h.serving.Load():

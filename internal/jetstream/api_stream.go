@@ -28,7 +28,7 @@ func createStream(r *request, in *jsapi.StreamRequest) (*createStreamReply, *jsa
 	}
 	result := catalog.Result{Stream: r.entry(), Conflict: true}
 	if result.Stream == nil {
-		if err := cmp.Or(config.CheckCreate(), r.caller.MayConfigure(config, nil)); err != nil {
+		if err := cmp.Or(config.CheckCreate(), r.mayConfigure(config, nil)); err != nil {
 			return nil, err
 		}
 		entry := catalog.Stream{ID: replica.NewGroupID(), Account: r.account.name, Config: config, Created: time.Now().UTC()}
@@ -58,7 +58,7 @@ func updateStream(r *request, in *jsapi.StreamRequest) (*jsapi.StreamInfo, *jsap
 		if old == nil {
 			return nil, jsapi.ErrStreamNotFound
 		}
-		if err := cmp.Or(config.CheckUpdate(old.Config), r.caller.MayConfigure(config, old.Config)); err != nil {
+		if err := cmp.Or(config.CheckUpdate(old.Config), r.mayConfigure(config, old.Config)); err != nil {
 			return nil, err
 		}
 		change := catalog.Stream{ID: old.ID, Version: old.Version, Config: config}
@@ -94,7 +94,7 @@ func (r *request) resolve(in *jsapi.StreamRequest) *jsapi.Error {
 	case quota.MaxConsumers > 0 && config.MaxConsumers > quota.MaxConsumers:
 		return jsapi.ErrMaxConsumers
 	}
-	return nil
+	return r.checkOrigins(in)
 }
 
 func (r *request) quota(kind jsapi.Storage) catalog.Quota {
@@ -116,6 +116,7 @@ func (r *request) describe() (*jsapi.StreamInfo, *jsapi.Error) {
 	if err := r.reachLeader(); err != nil {
 		return nil, err
 	}
+	r.host.awaitFeeds()
 	return r.host.info(), nil
 }
 
@@ -132,9 +133,10 @@ func deleteStream(r *request, _ *noBody) (success, *jsapi.Error) {
 }
 
 func (h *hosted) info() *jsapi.StreamInfo {
-	st := h.lock()
-	defer h.unlock()
-	return h.infoOf(st)
+	info := h.infoOf(h.lock())
+	h.unlock()
+	h.describeFeeds(info)
+	return info
 }
 
 // infoOf needs the state lock.
@@ -164,7 +166,6 @@ func streamInfo(r *request, in *jsapi.StreamInfoRequest) (*streamInfoReply, *jsa
 		}
 	}
 	st := r.host.lock()
-	defer r.host.unlock()
 	reply := &streamInfoReply{StreamInfo: r.host.infoOf(st)}
 	if in.DeletedDetails {
 		reply.State.Deleted = st.Deleted(maxDeletedDetails)
@@ -172,6 +173,8 @@ func streamInfo(r *request, in *jsapi.StreamInfoRequest) (*streamInfoReply, *jsa
 	if in.SubjectsFilter != "" {
 		reply.State.Subjects, reply.Page = st.Subjects(in.SubjectsFilter, in.Offset, jsapi.SubjectsPage)
 	}
+	r.host.unlock()
+	r.host.describeFeeds(reply.StreamInfo)
 	return reply, nil
 }
 

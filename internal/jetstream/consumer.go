@@ -88,6 +88,8 @@ func (c *consumer) configure(config *jsapi.ConsumerConfig, now time.Time) {
 	}
 	c.push.Rules = dispatch.PushRules{Heartbeat: config.Heartbeat, BitsPerSecond: config.RateLimit}
 	if config.FlowControl {
+		c.push.Rules.Acks = config.AckPolicy == jsapi.AckFlowControl
+		c.push.Rules.Lag = c.push.Rules.Acks || config.Direct
 		c.push.Rules.FlowPrefix = flowPrefix + c.h.name + "." + c.name + "."
 	}
 	if old != config {

@@ -39,7 +39,7 @@ const (
 // memory, from a stream that has no other replica, is read on the spot. All else
 // may have to wait, and the client's goroutine serves other connections too.
 func directGet(h *hosted, out *broker.Batch, m *broker.Message, to address) {
-	if !h.config().AllowDirect {
+	if !h.config().AllowDirect && string(to.stream) == h.name { // under another name, it stands in for its origin
 		out.Decline()
 		return
 	}

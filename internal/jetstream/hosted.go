@@ -41,6 +41,9 @@ type hosted struct {
 
 	staged staged
 
+	feeds    atomic.Pointer[[]*runningFeed] // changed under configuring
+	mirrorOf string                         // the origin, if it was made as a mirror
+
 	// The state lock guards the rest. byName is also guarded by names, so that
 	// acknowledgements can read it without waiting for an entry to be applied.
 	names       sync.RWMutex
@@ -86,6 +89,9 @@ func newHosted(a *account, entry *catalog.Stream) *hosted {
 	h := &hosted{service: a.service, account: a, name: entry.Config.Name, storage: entry.Config.Storage}
 	h.ackHead, h.scheduler.h = pubAckHead(h.name, a.service.domain), h
 	h.setup.Store(newSetup(entry))
+	if m := entry.Config.Mirror; m != nil {
+		h.mirrorOf = m.Name
+	}
 	h.configuring.Lock() // Lead may be called before Host returns
 	defer h.configuring.Unlock()
 	h.group = a.service.node.Host(entry.ID, specOf(entry), h)
@@ -147,6 +153,7 @@ func (h *hosted) configure() {
 	if behind {
 		h.submit(func(b *stream.Batch) { b.SetConfig(entry.Config, entry.Version) }, nil)
 	}
+	h.configureFeeds(entry.Stream)
 	if !slices.Equal(h.subjects, entry.Config.Subjects) {
 		h.intake = h.bus().Resubscribe(h.intake, entry.Config.Subjects, h)
 		h.subjects = entry.Config.Subjects
@@ -177,6 +184,7 @@ func (h *hosted) stopServing(why dispatch.Status) {
 	unsubscribe(h.control)
 	h.intake, h.control, h.subjects = nil, nil, nil
 	h.dropBatches()
+	h.stopFeeds(why.Is(consumerDeleted))
 	st := h.lock()
 	defer h.unlock()
 	h.serving.Store(false)

@@ -39,7 +39,6 @@ func (c *ConsumerConfig) Resolve(stream *StreamConfig, limits ServerLimits, peda
 	c.checkStart(v)
 	c.checkPriority(v)
 	c.checkRetention(v, stream)
-	c.checkSupported(v)
 	c.Metadata = c.Metadata.stamped(c.requiredLevel())
 	return v.err
 }
@@ -145,6 +144,7 @@ func (c *ConsumerConfig) checkDelivery(v *verdict, stream *StreamConfig) {
 		v.refuse(c.Direct, ErrDirectNeedsPush)
 	}
 	v.refuse(c.Direct && c.Durable != "", ErrDirectNeedsEphemeral)
+	v.refusef(c.Sourcing && c.AckPolicy != AckFlowControl, ErrConsumerCreate, "sourcing needs the ack policy flow_control")
 	if c.AckPolicy == AckFlowControl {
 		v.refuse(c.MaxAckPending <= 0, ErrFlowAckMaxPending)
 		v.refuse(c.AckWait != 0, ErrFlowAckWait)
@@ -194,14 +194,15 @@ func (c *ConsumerConfig) checkPriority(v *verdict) {
 }
 
 func (c *ConsumerConfig) checkRetention(v *verdict, stream *StreamConfig) {
-	if stream.Retention == LimitsRetention || c.Direct {
+	if stream.Retention == LimitsRetention {
 		return
 	}
+	v.refuse(c.Direct, ErrDirectNeedsLimits)
 	v.refuse(c.Replicas != 0 && c.Replicas != stream.Replicas, ErrInterestReplicas)
 	if stream.Retention == WorkQueueRetention {
 		v.refuse(!c.IsPush() && c.AckPolicy == AckNone, ErrWorkQueuePullAck)
 		v.refuse(c.AckPolicy != AckExplicit && c.AckPolicy != AckFlowControl, ErrWorkQueueAck)
-		v.refuse(c.DeliverPolicy != DeliverAll, ErrWorkQueueDeliverAll)
+		v.refuse(c.DeliverPolicy != DeliverAll && !c.Sourcing, ErrWorkQueueDeliverAll)
 	}
 }
 

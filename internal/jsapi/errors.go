@@ -110,6 +110,12 @@ var (
 	ErrSourceFiltersOverlap      = &Error{400, 10147, "source filters can not overlap"}
 	ErrSourceSchedules           = &Error{400, 10187, "stream source can not also schedule messages"}
 	ErrSourceConsumer            = &Error{400, 10215, "stream source consumer config is invalid"}
+	ErrMirrorMsgSize             = &Error{400, 10030, "stream mirror must have max message size >= source"}
+	ErrSourceMsgSize             = &Error{400, 10046, "stream source must have max message size >= target"}
+	ErrMirrorSetup               = &Error{500, 10029, ""}
+	ErrSourceSetup               = &Error{500, 10045, ""}
+	ErrDirectNeedsLimits         = &Error{400, 19059, "a direct consumer would remove messages that never arrive: it needs a stream with limits retention"}
+	ErrExternalDeliverOverlap    = &Error{400, 10022, "stream external delivery prefix "}
 	ErrExternalDeliverWildcard   = &Error{400, 10024, "stream external delivery prefix must not contain wildcards"}
 )
 

@@ -1,8 +1,6 @@
 package jsapi
 
 import (
-	"strings"
-
 	"github.com/dotbus/dotbus/internal/subject"
 )
 
@@ -19,6 +17,9 @@ var (
 
 func (c *StreamConfig) checkSources(v *verdict) {
 	v.invalidStream(c.MirrorDirect && c.Mirror == nil, "stream has no mirror but does have mirror direct")
+	for _, s := range c.Subjects {
+		v.invalidStream(subject.Contains("$JS.M.>", s) || subject.Contains("$JS.S.>", s), "subjects under $JS.M and $JS.S are kept for mirrors and sources")
+	}
 	if m := c.Mirror; m != nil {
 		v.refuse(c.FirstSeq > 0, ErrMirrorFirstSeq)
 		v.refuse(len(c.Subjects) > 0, ErrMirrorWithSubjects)
@@ -61,6 +62,7 @@ func (s *StreamSource) check(v *verdict, errs *sourceErrors) {
 	}
 	if c := s.Consumer; c != nil {
 		v.refuse(CheckConsumerName(c.Name) != nil || !subject.ValidLiteral(c.DeliverSubject), errs.consumer)
+		v.refusef(s.OptStartSeq > 0 || s.OptStartTime != nil || s.FilterSubject != "", errs.consumer, ": set the start and the filter on the consumer")
 	}
 }
 
@@ -74,18 +76,6 @@ func (s *StreamSource) Filters() []string {
 		filters = append(filters, t.Filter())
 	}
 	return filters
-}
-
-// Key tells s from the other sources of its stream.
-func (s *StreamSource) Key() string {
-	parts := []string{s.Name, "", s.FilterSubject}
-	if s.External != nil {
-		parts[1] = s.External.APIPrefix
-	}
-	for _, t := range s.SubjectTransforms {
-		parts = append(parts, t.Source, t.Destination)
-	}
-	return strings.Join(parts, "\n")
 }
 
 func oneContainsOther(a, b string) bool { return subject.Contains(a, b) || subject.Contains(b, a) }

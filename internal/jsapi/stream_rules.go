@@ -35,7 +35,6 @@ func (c *StreamConfig) Resolve(limits ServerLimits, pedantic bool) *Error {
 	c.checkSources(v)
 	c.checkSubjects(v)
 	c.checkRewrites(v)
-	c.checkSupported(v)
 	c.Metadata = c.Metadata.stamped(c.requiredLevel())
 	return v.err
 }

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"math"
 	"time"
 
 	"github.com/dotbus/dotbus/internal/jsapi"
@@ -157,6 +158,9 @@ func (c *Consumer) deadlineOf(f *flight) int64 {
 }
 
 func (c *Consumer) waitFor(f *flight) time.Duration {
+	if c.config.AckPolicy == jsapi.AckFlowControl {
+		return math.MaxInt64 // only a reset sends again, since order must hold
+	}
 	if steps := c.config.Backoff; len(steps) > 0 {
 		return steps[min(max(f.deliveries, 1), uint32(len(steps)))-1]
 	}

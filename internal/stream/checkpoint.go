@@ -125,7 +125,7 @@ func (s *State) encodeSummary() []byte {
 	part = flat.AppendColumn(flat.AppendNumbers(part, s.lost.Bytes), s.lost.Msgs)
 	part = flat.AppendNumbers(flat.AppendBytes(part, s.lastMsgID), uint64(len(s.sources)))
 	for _, name := range slices.Sorted(maps.Keys(s.sources)) {
-		part = flat.AppendNumbers(flat.AppendBytes(part, name), s.sources[name])
+		part = flat.AppendNumbers(flat.AppendBytes(part, name), s.sources[name].Seq, uint64(s.sources[name].Time))
 	}
 	return part
 }
@@ -141,10 +141,10 @@ func (s *State) decodeSummary(part []byte) error {
 	s.lost = jsapi.LostData{Bytes: r.Number(), Msgs: flat.ReadColumn[uint64](&r)}
 	s.lastMsgID, s.logged.now = bytes.Clone(r.Bytes()), s.now
 	if n := r.Count(2); n > 0 {
-		s.sources = make(map[string]uint64, n)
+		s.sources = make(map[string]Place, n)
 		for range n {
 			name := string(r.Bytes())
-			s.sources[name] = r.Number()
+			s.sources[name] = Place{r.Number(), int64(r.Number())}
 		}
 	}
 	return r.Close()

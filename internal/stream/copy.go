@@ -3,6 +3,8 @@ package stream
 import (
 	"cmp"
 	"encoding/json"
+	"strconv"
+	"strings"
 
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/wire"
@@ -14,11 +16,28 @@ type Origin struct {
 	// restore. A sequence that the stream has passed makes it a duplicate.
 	Seq  uint64
 	Time int64
-	// Source, unless empty, names a source, and SourceSeq the message's place in it.
-	// A place at or before the last one copied makes it a duplicate.
-	Source    string
-	SourceSeq uint64
+	// Source, unless empty, is the key of a mirror or source, and At the message's
+	// place in that stream. A place that has been copied makes it a duplicate.
+	Source string
+	At     Place
+	// After is the sequence of the place that must have been copied last. It keeps a
+	// message from being stored when the one before it was refused.
+	After uint64
 }
+
+// Place is where a message is in the stream it is copied from. Time is 0 if it is not known.
+type Place struct {
+	Seq  uint64
+	Time int64
+}
+
+// Covers reports whether other is at or before p. A later message with an earlier
+// sequence is not: it is from a new stream of the same name.
+func (p Place) Covers(other Place) bool {
+	return other.Seq <= p.Seq && (p.Time == 0 || other.Time <= p.Time)
+}
+
+var errCopyOutOfTurn = jsapi.ErrStoreFailed.Withf("the message before it was not stored")
 
 // Copy offers a message that another stream has already accepted, so its
 // Nats-Expected-* headers are not judged again.
@@ -30,7 +49,7 @@ func (b *Batch) Copy(from Origin, subject, header, payload []byte) {
 	if len(header) > 0 && wire.Field(header, "Nats-Incr") != nil {
 		_ = json.Unmarshal(payload, &counter) // a counter stream refuses a message without a total
 	}
-	b.add(OpCopy, from.Seq, uint64(from.Time), from.SourceSeq)
+	b.add(OpCopy, from.Seq, uint64(from.Time), from.At.Seq, uint64(from.At.Time), from.After)
 	b.bytes([]byte(from.Source))
 	b.bytes([]byte(counter.Total))
 	b.message(subject, header, payload)
@@ -38,8 +57,13 @@ func (b *Batch) Copy(from Origin, subject, header, payload []byte) {
 
 // copy stores a message of a mirror, a source or a backup.
 func (s *State) copy(from Origin, total []byte, m *incoming, out *Outcome) {
-	if from.Seq != 0 && from.Seq <= s.lastSeq || from.Source != "" && from.SourceSeq <= s.sources[from.Source] {
+	reached := s.Place(from.Source)
+	if from.Seq != 0 && from.Seq <= s.lastSeq || from.Source != "" && reached.Covers(from.At) {
 		out.Seq, out.Duplicate = from.Seq, true
+		return
+	}
+	if from.Source != "" && from.After != reached.Seq {
+		out.Err = errCopyOutOfTurn
 		return
 	}
 	var h directives
@@ -61,12 +85,28 @@ func (s *State) copy(from Origin, total []byte, m *incoming, out *Outcome) {
 	if out.Err == nil && !out.Duplicate {
 		out.Seq, out.Err = s.store(m, cmp.Or(from.Seq, s.lastSeq+1), cmp.Or(from.Time, s.nextTime()))
 	}
+	if from.Source == "" && s.config.Mirror == nil {
+		from.Source, from.At = placeIn(h.streamSource) // so a stream that is restored goes on where it was
+	}
 	if out.Err == nil && from.Source != "" {
 		if s.sources == nil {
-			s.sources = map[string]uint64{}
+			s.sources = map[string]Place{}
 		}
-		s.sources[from.Source] = from.SourceSeq
+		s.sources[from.Source] = from.At
 	}
+}
+
+// placeIn reads a Nats-Stream-Source header: stream, sequence, filter, destination, subject.
+func placeIn(header []byte) (source string, at Place) {
+	if header == nil {
+		return "", at
+	}
+	fields := strings.Split(string(header), " ")
+	if len(fields) < 4 {
+		return "", at
+	}
+	at.Seq, _ = strconv.ParseUint(fields[1], 10, 62)
+	return fields[0] + " " + fields[2] + " " + fields[3], at
 }
 
 // readCopied notes what a header asks for and this stream allows. The rest is just stored.
@@ -86,5 +126,11 @@ func (s *State) skipTo(last uint64) *jsapi.Error {
 	return nil
 }
 
-// SourceSeq returns the last place copied from a source, or 0.
-func (s *State) SourceSeq(source string) uint64 { return s.sources[source] }
+// Place returns the last place copied from the mirror or source with that key.
+func (s *State) Place(source string) Place {
+	at := s.sources[source]
+	if s.config != nil && s.config.Mirror != nil && at.Seq < s.lastSeq {
+		return Place{Seq: s.lastSeq} // it was restored from a backup
+	}
+	return at
+}

@@ -131,7 +131,7 @@ func (s *State) copyTally(m *incoming, h *directives, from Origin, total, source
 	}
 	// The header reads: stream, sequence, filter, destination, subject in the source.
 	stream, subject := from.Source, string(m.subject)
-	if fields := bytes.Fields(h.streamSource); len(fields) >= 5 {
+	if fields := bytes.Split(h.streamSource, []byte{' '}); len(fields) >= 5 {
 		stream, subject = string(fields[0]), string(fields[4])
 	}
 	ours, seen := s.lastTally(m.subject), map[string]map[string]string{}

@@ -24,8 +24,9 @@ type State struct {
 	lastSeq     uint64
 	lastTime    int64
 	lastMsgID   []byte
-	purgedBelow uint64            // consumers show their position as no lower than this
-	sources     map[string]uint64 // the last sequence copied from each
+	purgedBelow uint64           // consumers show their position as no lower than this
+	sources     map[string]Place // the last place copied from each
+	lastSource  string           // spares a run of copies an allocation each
 
 	msgs   index.Index
 	ids    window
@@ -144,7 +145,11 @@ func (s *State) run(d *decoder, out *Outcome) {
 			s.publish(&m, out)
 		}
 	case OpCopy:
-		from := Origin{Seq: d.Number(), Time: int64(d.Number()), SourceSeq: d.Number(), Source: string(d.Bytes())}
+		from := Origin{Seq: d.Number(), Time: int64(d.Number()), At: Place{d.Number(), int64(d.Number())}, After: d.Number()}
+		if key := d.Bytes(); string(key) != s.lastSource {
+			s.lastSource = string(key)
+		}
+		from.Source = s.lastSource
 		total, m := d.Bytes(), incoming{}
 		if d.message(&m); s.accepts(d, out) {
 			s.copy(from, total, &m, out)

@@ -52,6 +52,7 @@ type player struct {
 	t        testing.TB
 	storage  jsapi.Storage
 	restarts bool
+	copied   uint64 // the last sequence offered from a source
 
 	*rig
 	out    strings.Builder
@@ -151,7 +152,8 @@ func (p *player) run(verb string, args []string) {
 	case "mirror", "source":
 		m, from := message(args[1:]), stream.Origin{Seq: number(args[0])}
 		if verb == "source" {
-			from = stream.Origin{Source: "O", SourceSeq: from.Seq}
+			from = stream.Origin{Source: "O", At: stream.Place{Seq: from.Seq}, After: p.copied}
+			p.copied = from.At.Seq
 		}
 		p.Copy(from, m.Subject, m.Header, m.Payload)
 	case "purge":

@@ -23,6 +23,11 @@ type PushRules struct {
 	// empty there is no flow control.
 	FlowPrefix    string
 	BitsPerSecond uint64
+	// Acks says that the answers to flow control requests are the acknowledgements.
+	// One request is then open whenever something is unconfirmed.
+	Acks bool
+	// Lag adds the number of pending messages to heartbeats.
+	Lag bool
 }
 
 // Push paces one push consumer.
@@ -101,9 +106,12 @@ func (p *Push) Sent(now time.Time, size int) {
 }
 
 func (p *Push) ask() {
-	if p.askReply != "" || p.unconfirmed < flowWindow/2 {
-		return
+	if p.askReply == "" && (p.unconfirmed >= flowWindow/2 || p.Rules.Acks && p.unconfirmed > 0) {
+		p.request()
 	}
+}
+
+func (p *Push) request() {
 	p.askID++
 	p.asked, p.askReply = p.unconfirmed, p.Rules.FlowPrefix+strconv.FormatUint(p.askID, 10)
 	p.To.Notify(Status{Header: flowControl.Header, Reply: p.askReply})
@@ -130,7 +138,13 @@ func (p *Push) Advance(now time.Time, at Progress) {
 	if p.To.Reach() != Ready {
 		return // heartbeats would only pile up behind the messages
 	}
+	if p.Rules.Acks && p.askReply == "" && at.AckPending > 0 {
+		p.request() // for what an earlier leader or listener left
+	}
 	status := heartbeat(at)
+	if p.Rules.Lag {
+		status = status.WithNumber("Nats-Num-Pending", at.Pending)
+	}
 	if p.askReply != "" {
 		status = status.With("Nats-Consumer-Stalled", p.askReply)
 	}
