@@ -31,6 +31,8 @@ type Stream struct {
 	// Holds has a pattern for every subject that the stream was ever set to store.
 	// Messages outlive a change of subjects, so read rights are judged against it.
 	Holds []string `json:"holds,omitempty"`
+	// Restoring keeps the stream from clients until its backup is loaded whole.
+	Restoring bool `json:"restoring,omitempty"`
 
 	// Nodes hold the replicas, and Founder is the Raft id that starts the group.
 	// Both are zero on a single server.
@@ -113,12 +115,14 @@ func (s *State) Names(account, filter string) []string {
 		return nil
 	case filter == "":
 		if a.names == nil {
-			a.names = slices.Sorted(maps.Keys(a.byName))
+			a.names = slices.DeleteFunc(slices.Sorted(maps.Keys(a.byName)), a.restoring)
 		}
 		return a.names
 	}
-	return slices.Compact(slices.Sorted(a.claims.overlapping(filter)))
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(a.claims.overlapping(filter))), a.restoring)
 }
+
+func (a *account) restoring(name string) bool { return a.byName[name].Restoring }
 
 // Reserved returns the max_bytes of an account's streams, summed over their replicas.
 func (s *State) Reserved(account string) Bytes {

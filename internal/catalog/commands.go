@@ -75,6 +75,8 @@ func (s *State) Apply(entry []byte) Result {
 		return s.update(&c.Stream, c.Quota)
 	case c.Op == Delete:
 		return s.delete(c.Stream.ID)
+	case c.Op == Restored, c.Op == Abandon:
+		return s.endRestore(c.Op, &c.Stream)
 	case c.Op == Forget:
 		for _, id := range c.IDs {
 			delete(s.tombstones, id)

@@ -1,11 +1,13 @@
 package jetstream
 
 import (
+	"strings"
 	"time"
 
 	"github.com/nats-io/nuid"
 
 	"github.com/dotbus/dotbus/internal/broker"
+	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/stream"
 )
 
@@ -37,6 +39,11 @@ type advisory struct {
 
 	Group    string `json:"group,omitempty"`
 	PinnedID string `json:"pinned_id,omitempty"`
+
+	State *jsapi.StreamState `json:"state,omitempty"`
+	Start time.Time          `json:"start,omitzero"`
+	End   time.Time          `json:"end,omitzero"`
+	Bytes int64              `json:"bytes,omitempty"`
 
 	Server   string       `json:"server,omitempty"`
 	Client   *auditClient `json:"client,omitempty"`
@@ -82,9 +89,19 @@ func (a *account) announceStream(event, action, name string) {
 func (r *request) audit(out *broker.Batch, reply []byte) {
 	r.account.announceIn(out, &notice{advisoryPrefix + "API", advisory{
 		Type: advisoryType + "api_audit", Server: r.service.name,
-		Client:  &auditClient{ID: r.origin.ConnID, Account: r.origin.Account.Name(), User: r.origin.User},
+		Client:  r.client(),
 		Subject: r.subject, Request: string(r.body), Response: string(reply),
 	}})
+}
+
+func (r *request) client() *auditClient {
+	return &auditClient{ID: r.origin.ConnID, Account: r.origin.Account.Name(), User: r.origin.User}
+}
+
+// announceTransfer tells that a snapshot or a restore has begun or is complete.
+func (r *request) announceTransfer(event string, a advisory) {
+	a.Type, a.Stream, a.Client = advisoryType+strings.ToLower(event), r.stream, r.client()
+	r.account.announce(notice{advisoryPrefix + "STREAM." + event + "." + r.stream, a})
 }
 
 // notify queues an advisory about a consumer. It needs the state lock.

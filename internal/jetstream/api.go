@@ -215,7 +215,7 @@ func (r *request) execute() ([]byte, *jsapi.Error) {
 
 // reachLeader sets r.host, once the stream is served here and has caught up.
 func (r *request) reachLeader() *jsapi.Error {
-	if r.host = r.account.stream([]byte(r.stream)); r.host == nil {
+	if r.host = r.account.stream([]byte(r.stream)); r.host == nil || r.host.setup.Load().Restoring {
 		return jsapi.ErrStreamNotFound
 	}
 	if err := r.host.awaitLeader(); err != nil || r.endpoint.logged {

@@ -31,12 +31,13 @@ func createStream(r *request, in *jsapi.StreamRequest) (*createStreamReply, *jsa
 		if err := cmp.Or(config.CheckCreate(), r.mayConfigure(config, nil)); err != nil {
 			return nil, err
 		}
-		entry := catalog.Stream{ID: replica.NewGroupID(), Account: r.account.name, Config: config, Created: time.Now().UTC()}
-		result = r.service.propose(&catalog.Command{Op: catalog.Create, Stream: entry, Quota: r.quota(config.Storage)})
+		result = r.create(config, false)
 	}
 	switch {
 	case result.Err != nil:
 		return nil, result.Err
+	case result.Conflict && result.Stream.Restoring:
+		return nil, errBeingRestored
 	case result.Conflict && !result.Stream.Config.Equal(config):
 		return nil, jsapi.ErrStreamNameInUse
 	case !result.Conflict:
@@ -44,6 +45,12 @@ func createStream(r *request, in *jsapi.StreamRequest) (*createStreamReply, *jsa
 	}
 	info, err := r.describe()
 	return &createStreamReply{info, !result.Conflict}, err
+}
+
+// create adds the stream to the catalog.
+func (r *request) create(config *jsapi.StreamConfig, restoring bool) catalog.Result {
+	entry := catalog.Stream{ID: replica.NewGroupID(), Account: r.account.name, Config: config, Created: time.Now().UTC(), Restoring: restoring}
+	return r.service.propose(&catalog.Command{Op: catalog.Create, Stream: entry, Quota: r.quota(config.Storage)})
 }
 
 func updateStream(r *request, in *jsapi.StreamRequest) (*jsapi.StreamInfo, *jsapi.Error) {
@@ -55,7 +62,7 @@ func updateStream(r *request, in *jsapi.StreamRequest) (*jsapi.StreamInfo, *jsap
 	result := catalog.Result{Stream: r.entry(), Conflict: true}
 	for result.Conflict {
 		old := result.Stream
-		if old == nil {
+		if old == nil || old.Restoring {
 			return nil, jsapi.ErrStreamNotFound
 		}
 		if err := cmp.Or(config.CheckUpdate(old.Config), r.mayConfigure(config, old.Config)); err != nil {

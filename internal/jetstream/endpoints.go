@@ -26,6 +26,8 @@ var endpoints = map[string]*endpoint{
 	"STREAM.PURGE":      {kind: "stream_purge", names: 1, atLeader: true, audited: true, logged: true, run: handle(purgeStream)},
 	"STREAM.MSG.DELETE": {kind: "stream_msg_delete", names: 1, atLeader: true, audited: true, logged: true, run: handle(deleteMessage)},
 	"STREAM.MSG.GET":    {kind: "stream_msg_get", names: 1, atLeader: true, run: handle(getMessage)},
+	"STREAM.SNAPSHOT":   {kind: "stream_snapshot", names: 1, atLeader: true, audited: true, run: handle(snapshotStream)},
+	"STREAM.RESTORE":    {kind: "stream_restore", names: 1, audited: true, run: handle(restoreStream)},
 	"DIRECT.GET":        {names: 1, tail: true, atLeader: true, quick: directGet},
 
 	"CONSUMER.NAMES":          {kind: "consumer_names", names: 1, atLeader: true, run: handle(consumerNames)},

@@ -33,6 +33,7 @@ type hosted struct {
 	intake, control  []*broker.Subscription
 	changed          chan struct{} // closed when serving next changes; nil if nobody waits
 	serving          atomic.Bool
+	restore          *restore // while this node leads a stream that is being restored
 
 	open      *proposal     // what is owed for the open batch; the batch lock guards it
 	unapplied atomic.Int32  // proposals open or under way
@@ -55,6 +56,7 @@ type hosted struct {
 	arriving    []*arrival             // push consumers whose requests are not answered yet
 	kick        bool                   // ready has grown since the lock was taken
 	notices     []notice               // advisories to publish once the lock is released
+	loading     bool                   // a restore is adding messages, which count toward the quotas
 	local       *localLog
 	localAlarm  alarm
 	scheduler   scheduler
@@ -72,7 +74,7 @@ func newSetup(entry *catalog.Stream) *setup {
 	if t := entry.Config.SubjectTransform; t != nil {
 		s.transform, _ = t.Transform()
 	}
-	if r := entry.Config.Republish; r != nil {
+	if r := entry.Config.Republish; r != nil && !entry.Restoring {
 		s.republish, _ = r.Transform()
 	}
 	return s
@@ -80,7 +82,7 @@ func newSetup(entry *catalog.Stream) *setup {
 
 func specOf(entry *catalog.Stream) replica.Spec {
 	return replica.Spec{
-		Memory: entry.Config.Storage == jsapi.MemoryStorage, Async: entry.Config.PersistMode == jsapi.PersistAsync,
+		Memory: entry.Config.Storage == jsapi.MemoryStorage, Async: entry.Config.PersistMode == jsapi.PersistAsync && !entry.Restoring,
 		Nodes: entry.Nodes, Founder: entry.Founder,
 	}
 }
@@ -128,6 +130,7 @@ func (h *hosted) retire(why dispatch.Status) {
 	h.configuring.Lock()
 	defer h.configuring.Unlock()
 	h.retired = true
+	h.tendRestore()
 	h.stopServing(why)
 	h.signal()
 }
@@ -138,7 +141,7 @@ func (h *hosted) configure() {
 	h.configuring.Lock()
 	defer h.configuring.Unlock()
 	defer h.signal()
-	if h.retired || !h.leading || !h.account.enabled() {
+	if h.tendRestore() || h.retired || !h.leading || !h.account.enabled() {
 		h.stopServing(leadershipChange)
 		return
 	}

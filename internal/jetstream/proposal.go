@@ -103,6 +103,8 @@ func (p *proposal) Applied(fx *stream.Effects) {
 		now := time.Now()
 		h.react(st, fx, p.rounds, now)
 		h.scheduler.plan(st, now)
+	} else if h.loading {
+		h.count(int64(st.Bytes()))
 	}
 	h.unlock()
 	p.finish(h.service.answers, fx.Stored, func(command int) *stream.Outcome { return &fx.Outcomes[command] })

@@ -93,7 +93,7 @@ func (h *hosted) report(detail Detail) StreamReport {
 // Healthy returns why some stream cannot be used, or nil.
 func (s *Service) Healthy() error {
 	for _, h := range s.hostedStreams() {
-		if h.account.enabled() && !h.serving.Load() && time.Since(h.setup.Load().Created) > patience {
+		if h.account.enabled() && !h.serving.Load() && !h.setup.Load().Restoring && time.Since(h.setup.Load().Created) > patience {
 			return fmt.Errorf("stream %s of account %s has no leader", h.name, h.account.name)
 		}
 	}

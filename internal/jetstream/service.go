@@ -47,6 +47,9 @@ type Service struct {
 	queue    apiQueue
 	staged   stagedTotals
 
+	maxPayload atomic.Int64
+	transfers  atomic.Int32 // snapshots and restores under way
+
 	reconciling sync.Mutex
 	streams     map[uint64]*hosted // guarded by reconciling
 	accounts    map[string]*account
@@ -87,6 +90,7 @@ func (s *Service) Reload(opts *config.Options) {
 		settings.MaxMemory = defaultMaxMemory()
 	}
 	s.settings.Store(&settings)
+	s.maxPayload.Store(int64(opts.Limits.MaxPayload))
 	s.usage.setLimits(settings.MaxMemory, settings.MaxStore)
 
 	s.reconciling.Lock()
@@ -155,12 +159,13 @@ type workers struct {
 }
 
 // start runs f on a goroutine of its own, unless the service has closed.
-func (w *workers) start(f func()) {
+func (w *workers) start(f func()) (started bool) {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	if !w.closed {
 		w.all.Go(f)
 	}
+	return !w.closed
 }
 
 func (w *workers) close() {

@@ -28,7 +28,7 @@ func (s *State) allExpired() bool {
 
 // firstToExpire returns the message that goes next and when, or a time of 0.
 func (s *State) firstToExpire() (first index.Ref, at int64) {
-	if s.config.Sealed {
+	if s.config.Sealed || s.version == restoreVersion {
 		return first, 0
 	}
 	if s.config.MaxAge > 0 {

@@ -186,7 +186,8 @@ func (s *State) mark(stored index.Ref, m *incoming) {
 // advance does what a message does whether or not retention keeps it.
 func (s *State) advance(m *incoming, seq uint64, time int64) {
 	s.lastSeq, s.lastTime, s.lastMsgID = seq, max(s.lastTime, time), append(s.lastMsgID[:0], m.id...)
-	if m.id != nil && s.config.DuplicateWindow > 0 {
+	// A copy keeps its time, and one from long ago is past the window already.
+	if window := s.config.DuplicateWindow; m.id != nil && window > 0 && after(time, window) > s.now {
 		s.ids.add(m.id, seq, s.now)
 	}
 	if m.cancels != 0 {

@@ -1,0 +1,327 @@
+package jetstream_test
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/servertest"
+)
+
+// backup is a stream S, as a client keeps it.
+type backup struct {
+	Config json.RawMessage `json:"config"`
+	State  json.RawMessage `json:"state"`
+
+	archive []byte
+}
+
+func (b *backup) request() string { return fmt.Sprintf(`{"config":%s,"state":%s}`, b.Config, b.State) }
+
+// backUp calls meanwhile after the first chunk, when the server can have sent no other.
+func (c *client) backUp(meanwhile func()) *backup {
+	c.t.Helper()
+	chunks, b := c.listen(c.nc.NewInbox()), new(backup)
+	reply := c.request("$JS.API.STREAM.SNAPSHOT.S", `{"deliver_subject":"`+chunks.Subject+`","chunk_size":8192,"window_size":8192}`)
+	if c.must(json.Unmarshal(reply.Data, b)); b.Config == nil {
+		c.t.Fatalf("%s", reply.Data)
+	}
+	for {
+		m := c.next(chunks)
+		if len(m.Data) == 0 {
+			if statusOf(m) != "204 " {
+				c.t.Fatalf("the backup ended with %s", statusOf(m))
+			}
+			return b
+		}
+		if b.archive == nil && meanwhile != nil {
+			meanwhile()
+		}
+		b.archive = append(b.archive, m.Data...)
+		c.must(m.Respond(nil))
+	}
+}
+
+func (c *client) beginRestore(b *backup) (to string) {
+	c.t.Helper()
+	var accepted struct {
+		Subject string `json:"deliver_subject"`
+	}
+	reply := c.request("$JS.API.STREAM.RESTORE.S", b.request())
+	if c.must(json.Unmarshal(reply.Data, &accepted)); accepted.Subject == "" {
+		c.t.Fatalf("%s", reply.Data)
+	}
+	return accepted.Subject
+}
+
+// upload sends chunks until one is refused.
+func (c *client) upload(to string, chunks ...[]byte) *jsapi.Error {
+	c.t.Helper()
+	var reply jsapi.Reply
+	for _, chunk := range chunks {
+		if answer := c.request(to, string(chunk)).Data; len(answer) > 0 {
+			c.must(json.Unmarshal(answer, &reply))
+			break
+		}
+	}
+	return reply.Error
+}
+
+func (c *client) restore(b *backup, archive []byte) *jsapi.Error {
+	c.t.Helper()
+	return c.upload(c.beginRestore(b), append(slices.Collect(slices.Chunk(archive, 50_000)), nil)...)
+}
+
+// replace deletes the stream and restores it.
+func (c *client) replace(b *backup) {
+	c.t.Helper()
+	c.must(c.js.DeleteStream(c.ctx, "S"))
+	if err := c.restore(b, b.archive); err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+// bulk stores n messages that do not compress.
+func (c *client) bulk(subject string, n int) {
+	c.t.Helper()
+	payload := make([]byte, 50_000)
+	for range n {
+		_, _ = rand.Read(payload) // it never fails
+		_, err := c.js.Publish(c.ctx, subject, payload)
+		c.must(err)
+	}
+}
+
+func (c *client) contents(s jetstream.Stream) (all []string) {
+	c.t.Helper()
+	info, err := s.Info(c.ctx)
+	c.must(err)
+	for seq := info.State.FirstSeq; seq <= info.State.LastSeq; seq++ {
+		if m, err := s.GetMsg(c.ctx, seq); !errors.Is(err, jetstream.ErrMsgNotFound) {
+			c.must(err)
+			all = append(all, fmt.Sprint(m.Sequence, m.Time, m.Subject, m.Header, string(m.Data)))
+		}
+	}
+	return append(all, fmt.Sprint(info.State.Bytes, info.State.LastSeq))
+}
+
+func (c *client) expectContents(s jetstream.Stream, want []string) {
+	c.t.Helper()
+	if got := c.contents(s); !slices.Equal(got, want) {
+		c.t.Fatalf("the stream has %d messages that differ from the %d it had", len(got)-1, len(want)-1)
+	}
+}
+
+func (c *client) expectNoStream() {
+	c.t.Helper()
+	c.expectCode(10059, "STREAM.INFO.S", "")
+	if names := c.request("$JS.API.STREAM.NAMES", "").Data; bytes.Contains(names, []byte(`"S"`)) {
+		c.t.Fatalf("%s", names)
+	}
+}
+
+func TestABackupIsOfOneMoment(t *testing.T) {
+	onBothStorages(t, func(t *testing.T, c *client) {
+		s := c.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}, RePublish: &jetstream.RePublish{Destination: "copy.>"}})
+		c.publish("s.a", "s.b", "s.a", "s.b", "s.a")
+		c.bulk("s.big", 60)
+		_, err := c.js.Publish(c.ctx, "s.id", nil, jetstream.WithMsgID("once"))
+		c.publish("s.last")
+		c.must(errors.Join(err, s.DeleteMsg(c.ctx, 2), s.DeleteMsg(c.ctx, 67)))
+		worker := c.consumer("S", jetstream.ConsumerConfig{Durable: "C", FilterSubject: "s.a", AckWait: time.Hour})
+		c.must(c.fetch(worker, 2)[1].DoubleAck(c.ctx))
+		want, position := c.contents(s), c.info(worker)
+		events, copies := c.listen("$JS.EVENT.ADVISORY.STREAM.>"), c.listen("copy.s.a")
+
+		b := c.backUp(func() {
+			c.must(s.Purge(c.ctx))
+			c.publish("s.later")
+		})
+		servertest.Eventually(t, "the backup is announced complete", func() bool {
+			return c.next(events).Subject == "$JS.EVENT.ADVISORY.STREAM.SNAPSHOT_COMPLETE.S"
+		})
+		c.expectCode(10130, "STREAM.RESTORE.S", b.request())
+		c.expectCode(10056, "STREAM.RESTORE.T", b.request())
+		c.replace(b)
+		for _, event := range []string{"DELETED", "RESTORE_CREATE", "CREATED", "RESTORE_COMPLETE"} {
+			if got := c.next(events).Subject; got != "$JS.EVENT.ADVISORY.STREAM."+event+".S" {
+				t.Errorf("got %s, want %s", got, event)
+			}
+		}
+		c.expectContents(s, want)
+		if got := c.info(worker); got.Delivered.Stream != position.Delivered.Stream || got.NumAckPending != 1 || got.NumPending != 1 {
+			t.Errorf("the consumer is at %+v, and was at %+v", got, position)
+		}
+		if n, _, _ := copies.Pending(); n > 0 {
+			t.Error("restored messages were republished")
+		}
+		if ack, err := c.js.Publish(c.ctx, "s.id", nil, jetstream.WithMsgID("once")); err != nil || !ack.Duplicate {
+			t.Errorf("a recent id was forgotten: %+v, %v", ack, err)
+		}
+	})
+}
+
+func TestARestoreKeepsWhatItsConfigWouldRefuse(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string]func(*jetstream.StreamConfig){
+		"sealed":        func(c *jetstream.StreamConfig) { c.Sealed = true },
+		"smaller":       func(c *jetstream.StreamConfig) { c.MaxMsgSize = 1 },
+		"moved":         func(c *jetstream.StreamConfig) { c.Subjects = []string{"t.>"} },
+		"interest":      func(c *jetstream.StreamConfig) { c.Retention = jetstream.InterestPolicy },
+		"full":          func(c *jetstream.StreamConfig) { c.MaxMsgs, c.Discard = 3, jetstream.DiscardNew },
+		"a later start": func(c *jetstream.StreamConfig) { c.FirstSeq = 100 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := start(t, "jetstream: true")
+			config := jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}}
+			s := c.stream(config)
+			c.consumer("S", jetstream.ConsumerConfig{Durable: "C"})
+			c.publish("s.a", "s.b", "s.c")
+			change(&config)
+			c.stream(config)
+			c.replace(c.backUp(nil))
+			c.expectHeld(s, 1, 2, 3)
+		})
+	}
+}
+
+// A marker for an expired key takes the next sequence, which must not be one of the archive's.
+func TestNothingExpiresInTheMiddleOfARestore(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	config := jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}, SubjectDeleteMarkerTTL: time.Hour, MaxMsgsPerSubject: 1}
+	s := c.stream(config)
+	for i := range 30 {
+		c.bulk(fmt.Sprint("s.", i), 1)
+	}
+	b := c.backUp(nil)
+	b.Config = []byte(`{"name":"S","subjects":["s.>"],"subject_delete_marker_ttl":3600000000000,"max_msgs_per_subject":1,"max_age":100000000}`)
+	time.Sleep(100 * time.Millisecond)
+	c.replace(b)
+	if info, err := s.Info(c.ctx); err != nil || info.State.LastSeq != 60 {
+		t.Fatalf("want 30 messages and then their 30 markers: %+v, %v", info.State, err)
+	}
+}
+
+func TestAFailedRestoreLeavesNothing(t *testing.T) {
+	t.Parallel()
+	prepare := func(t *testing.T) (*client, *backup) {
+		t.Parallel()
+		c := start(t, "jetstream: true")
+		c.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}})
+		c.bulk("s.a", 30)
+		b := c.backUp(nil)
+		c.must(c.js.DeleteStream(c.ctx, "S"))
+		return c, b
+	}
+	sendHalf := func(c *client, b *backup) string {
+		to := c.beginRestore(b)
+		if err := c.upload(to, b.archive[:500_000], b.archive[500_000:900_000]); err != nil {
+			c.t.Fatal(err)
+		}
+		c.expectNoStream()
+		c.expectCode(10130, "STREAM.CREATE.S", string(b.Config))
+		if m := c.request("s.a", "early"); m.Header.Get("Status") != "503" {
+			c.t.Fatalf("a publish was answered with %s", m.Data)
+		}
+		return to
+	}
+	expectGone := func(c *client, b *backup) {
+		servertest.Eventually(c.t, "the half stream is gone", func() bool {
+			info, err := c.js.AccountInfo(c.ctx)
+			return err == nil && info.Streams == 0 && info.Store == 0
+		})
+		c.expectNoStream()
+		if err := c.restore(b, b.archive); err != nil {
+			c.t.Fatal(err)
+		}
+	}
+	t.Run("bad archive", func(t *testing.T) {
+		c, b := prepare(t)
+		flipped := bytes.Clone(b.archive)
+		flipped[len(flipped)/2] ^= 1
+		for _, bad := range [][]byte{nil, b.archive[:len(b.archive)/2], b.archive[:len(b.archive)-1], flipped} {
+			if err := c.restore(b, bad); err == nil || !strings.Contains(err.Description, "the archive is") {
+				t.Fatalf("got %v", err)
+			}
+			c.expectNoStream()
+		}
+		expectGone(c, b)
+	})
+	t.Run("silent client", func(t *testing.T) {
+		c, b := prepare(t)
+		sendHalf(c, b)
+		expectGone(c, b)
+	})
+	t.Run("deleted", func(t *testing.T) {
+		c, b := prepare(t)
+		to := sendHalf(c, b)
+		c.must(c.js.DeleteStream(c.ctx, "S"))
+		if c.upload(to, b.archive[900_000:], nil) == nil {
+			t.Error("the restore went on")
+		}
+		expectGone(c, b)
+	})
+	t.Run("restart", func(t *testing.T) {
+		c, b := prepare(t)
+		sendHalf(c, b)
+		c.srv.Restart()
+		expectGone(connect(t, c.srv), b)
+	})
+	t.Run("over the quota", func(t *testing.T) {
+		_, b := prepare(t)
+		c := start(t, "jetstream { max_file: 1MB }")
+		if err := c.restore(b, b.archive); err == nil || !err.Is(jsapi.ErrInsufficientResources) {
+			t.Fatalf("got %v", err)
+		}
+		c.expectNoStream()
+	})
+}
+
+func TestBackupsKeepToPermissions(t *testing.T) {
+	t.Parallel()
+	admin := start(t, withUser(`{publish: ["$JS.>", "s.>"], subscribe: {deny: "old.secret"}}`), login("admin"))
+	u := connect(t, admin.srv, login("u"))
+	snapshot := func(to string) string { return `{"deliver_subject":"` + to + `"}` }
+	config := jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}}
+	s := admin.stream(config)
+	u.expectCode(forbidden, "STREAM.SNAPSHOT.S", snapshot("locked.x"))
+	u.expectCode(10015, "STREAM.SNAPSHOT.S", snapshot("s.*"))
+	u.replace(u.backUp(nil))
+
+	refused := func(what string) *backup {
+		b := admin.backUp(nil)
+		admin.must(admin.js.DeleteStream(admin.ctx, "S"))
+		if err := u.restore(b, b.archive); err == nil || err.ErrCode != forbidden || !strings.Contains(err.Description, what) {
+			t.Fatalf("got %v, want a refusal of %s", err, what)
+		}
+		if err := admin.restore(b, b.archive); err != nil {
+			t.Fatal(err)
+		}
+		return b
+	}
+	admin.expectCode(0, "CONSUMER.CREATE.S.P", `{"stream_name":"S","config":{"durable_name":"P","deliver_subject":"locked.x"}}`)
+	refused("locked.x")
+	admin.must(s.DeleteConsumer(admin.ctx, "P"))
+
+	// A message on a subject that the config no longer lists is guarded all the same.
+	admin.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"old.>"}})
+	admin.publish("old.secret")
+	admin.stream(config)
+	b := refused("old.secret")
+	u.expectCode(forbidden, "STREAM.SNAPSHOT.S", snapshot(nats.NewInbox()))
+	u.expectCode(forbidden, "CONSUMER.CREATE.S", `{"stream_name":"S","config":{}}`)
+
+	b.Config = []byte(`{"name":"S","subjects":["locked.>"]}`)
+	u.expectCode(forbidden, "STREAM.RESTORE.S", b.request())
+}
