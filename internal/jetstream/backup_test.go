@@ -231,8 +231,8 @@ func TestAFailedRestoreLeavesNothing(t *testing.T) {
 		}
 		c.expectNoStream()
 		c.expectCode(10130, "STREAM.CREATE.S", string(b.Config))
-		if m := c.request("s.a", "early"); m.Header.Get("Status") != "503" {
-			c.t.Fatalf("a publish was answered with %s", m.Data)
+		if _, err := c.nc.Request("s.a", nil, servertest.Patience); !errors.Is(err, nats.ErrNoResponders) {
+			c.t.Fatalf("a publish got %v", err)
 		}
 		return to
 	}
