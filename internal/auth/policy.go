@@ -2,6 +2,7 @@ package auth
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 
 	"github.com/dotbus/dotbus/internal/subject"
@@ -12,6 +13,7 @@ import (
 type Policy struct {
 	publish, subscribe ruleSet
 	responses          *Responses
+	encoded            []byte
 }
 
 var unrestricted = Policy{subscribe: ruleSet{action: Subscribing}}
@@ -21,7 +23,11 @@ func Compile(permissions *Permissions) (*Policy, error) {
 	if permissions == nil {
 		return nil, nil //nolint:nilnil // a nil Policy is usable
 	}
-	p, publish := &Policy{}, permissions.Publish
+	encoded, err := json.Marshal(permissions)
+	if err != nil {
+		return nil, err
+	}
+	p, publish := &Policy{encoded: encoded}, permissions.Publish
 	if r := permissions.Responses; r != nil {
 		p.responses = &Responses{Max: cmp.Or(r.Max, 1), Expires: cmp.Or(r.Expires, defaultResponseTime)}
 		if publish != nil && slices.Contains(publish.Deny, ">") {
@@ -101,4 +107,22 @@ func (p *Policy) PublishGrants() []string {
 		}
 	}
 	return patterns
+}
+
+// Encoded returns the policy in a form that another node can decode, or nil for nil.
+// The caller must not change it.
+func (p *Policy) Encoded() []byte {
+	if p == nil {
+		return nil
+	}
+	return p.encoded
+}
+
+// DecodePolicy returns the policy whose [Policy.Encoded] is text.
+func DecodePolicy(text []byte) (*Policy, error) {
+	var permissions Permissions
+	if err := json.Unmarshal(text, &permissions); err != nil {
+		return nil, err
+	}
+	return Compile(&permissions)
 }

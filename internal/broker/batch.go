@@ -93,6 +93,17 @@ func (a *Account) Publish(m *Message) Result {
 // one else gets a request, its sender is told that there are no responders.
 func (b *Batch) Decline() { b.taken = 0 }
 
+// Taken calls deliver, which stands in for a Receiver, and reports whether it left the
+// message undeclined. The caller's own answer is not changed.
+func (b *Batch) Taken(deliver func()) bool {
+	outer := b.taken
+	b.taken = 1
+	deliver()
+	taken := b.taken > 0
+	b.taken = outer
+	return taken
+}
+
 // Now returns the time. The clock is read once for each batch.
 func (b *Batch) Now() time.Time {
 	if b.now.IsZero() {

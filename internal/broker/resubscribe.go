@@ -2,7 +2,7 @@ package broker
 
 // Resubscribe moves r from the subscriptions in old to new ones on the patterns,
 // which must be valid, in one step: a message that both match reaches r exactly
-// once, whenever it is published.
+// once, whenever it is published. They get only what is published on this node.
 func (a *Account) Resubscribe(old []*Subscription, patterns []string, r Receiver) []*Subscription {
 	subs := make([]*Subscription, len(patterns))
 	a.mu.Lock()
@@ -10,7 +10,7 @@ func (a *Account) Resubscribe(old []*Subscription, patterns []string, r Receiver
 		a.delete(s) // not marked as ended, since a message under way may know only this one
 	}
 	for i, pattern := range patterns {
-		subs[i] = &Subscription{kind: kindInProcess, account: a, pattern: pattern, other: &other{receiver: r}}
+		subs[i] = &Subscription{kind: kindInProcess, local: true, account: a, pattern: pattern, other: &other{receiver: r}}
 		a.insert(subs[i])
 	}
 	a.mu.Unlock()

@@ -34,10 +34,11 @@ type Stream struct {
 	// Restoring keeps the stream from clients until its backup is loaded whole.
 	Restoring bool `json:"restoring,omitempty"`
 
-	// Nodes hold the replicas, and Founder is the Raft id that starts the group.
-	// Both are zero on a single server.
+	// Nodes hold the replicas, and Founder is the run of the node that starts the
+	// group. Both are zero on a single server.
 	Nodes   []string `json:"nodes,omitempty"`
 	Founder uint64   `json:"founder,omitempty"`
+	Before  *Layout  `json:"before,omitempty"`
 }
 
 // Bytes is an amount for each kind of storage, indexed by [jsapi.Storage].
@@ -49,6 +50,7 @@ type State struct {
 	accounts   map[string]*account
 	tombstones map[uint64]struct{}
 	reserved   map[string]Bytes // by node
+	loads      map[string]load  // likewise
 
 	unsaved map[uint64]struct{} // ids changed since the last checkpoint
 	unseen  map[uint64]struct{} // and since the last call of Touched
@@ -78,6 +80,7 @@ func (s *State) Reset() {
 		accounts:   map[string]*account{},
 		tombstones: map[uint64]struct{}{},
 		reserved:   map[string]Bytes{},
+		loads:      map[string]load{},
 		unsaved:    map[uint64]struct{}{},
 		unseen:     s.unseen,
 	}
@@ -179,6 +182,7 @@ func (s *State) remove(st *Stream) {
 }
 
 func (s *State) reserve(a *account, st *Stream, sign int64) {
+	s.weigh(st, int(sign))
 	a.reserved[st.Config.Storage] += sign * st.reservation() * st.replicas()
 	for _, node := range st.homes() {
 		bytes := s.reserved[node]

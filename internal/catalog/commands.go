@@ -15,13 +15,17 @@ type Op string
 const (
 	// Create adds Stream, unless its name is taken.
 	Create Op = "create"
-	// Update gives the stream Stream.ID the config of Stream, and its nodes if it
-	// lists any. Stream.Version is the version that the proposer checked the change against.
+	// Update gives the stream Stream.ID the config of Stream. Stream.Version is the
+	// version that the proposer checked the change against.
 	Update Op = "update"
 	// Delete replaces the stream Stream.ID with a tombstone.
 	Delete Op = "delete"
 	// Forget drops tombstones, once no node has files of those groups.
 	Forget Op = "forget"
+	// Move takes the stream Stream.ID off the node Avoid, and fills its replicas up.
+	Move Op = "move"
+	// Revert undoes the last change to the nodes of the stream Stream.ID.
+	Revert Op = "revert"
 )
 
 // Command is one entry of the catalog's log. Configs in it are resolved and valid.
@@ -30,6 +34,12 @@ type Command struct {
 	Stream Stream   `json:"stream,omitzero"`
 	Quota  Quota    `json:"quota,omitzero"`
 	IDs    []uint64 `json:"ids,omitempty"`
+
+	// Site is nil on a single server. With one, Stream.Nodes are those to be preferred.
+	Site  *Site  `json:"site,omitempty"`
+	Avoid string `json:"avoid,omitempty"`
+	// Short accepts fewer nodes than the stream has replicas.
+	Short bool `json:"short,omitempty"`
 }
 
 // Quota holds the limits that apply to a command; negative is none. They travel
@@ -70,9 +80,13 @@ func (s *State) Apply(entry []byte) Result {
 	}
 	switch {
 	case c.Op == Create && c.Stream.Config != nil:
-		return s.create(c.Stream, c.Quota)
+		return s.create(&c)
 	case c.Op == Update && c.Stream.Config != nil:
-		return s.update(&c.Stream, c.Quota)
+		return s.update(&c)
+	case c.Op == Move:
+		return s.move(&c)
+	case c.Op == Revert:
+		return s.revert(&c)
 	case c.Op == Delete:
 		return s.delete(c.Stream.ID)
 	case c.Op == Restored, c.Op == Abandon:
@@ -87,7 +101,8 @@ func (s *State) Apply(entry []byte) Result {
 	return Result{Err: jsapi.ErrStream.Withf("unknown catalog command %q", c.Op)}
 }
 
-func (s *State) create(st Stream, quota Quota) Result {
+func (s *State) create(c *Command) Result {
+	st, quota := c.Stream, c.Quota
 	if have := s.Stream(st.Account, st.Config.Name); have != nil {
 		return Result{Stream: have, Conflict: true}
 	}
@@ -98,10 +113,11 @@ func (s *State) create(st Stream, quota Quota) Result {
 		return Result{Err: jsapi.ErrMaxStreams}
 	}
 	st.Version = 1
-	return s.put(nil, &st, quota)
+	return s.put(nil, &st, c)
 }
 
-func (s *State) update(change *Stream, quota Quota) Result {
+func (s *State) update(c *Command) Result {
+	change := &c.Stream
 	old := s.streams[change.ID]
 	switch {
 	case old == nil || old.Config.Name != change.Config.Name:
@@ -111,20 +127,20 @@ func (s *State) update(change *Stream, quota Quota) Result {
 	}
 	st := *old
 	st.Config, st.Version = change.Config, old.Version+1
-	if len(change.Nodes) > 0 {
-		st.Nodes = change.Nodes
-	}
-	return s.put(old, &st, quota)
+	return s.put(old, &st, c)
 }
 
-func (s *State) put(old, st *Stream, quota Quota) Result {
+func (s *State) put(old, st *Stream, c *Command) Result {
 	if s.overlaps(st) {
 		return Result{Err: jsapi.ErrSubjectsOverlap}
 	}
 	if err := s.CheckCycles(st.Account, st.Config, ""); err != nil {
 		return Result{Err: err}
 	}
-	if !s.fits(old, st, quota) {
+	if err := s.place(old, st, c); err != nil {
+		return Result{Err: err}
+	}
+	if !s.fits(old, st, c.Quota, c.Site) {
 		return Result{Err: Insufficient(st.Config.Storage)}
 	}
 	st.Holds = Widen(st.Holds, Stores(st.Config))
@@ -161,11 +177,11 @@ func (s *State) overlaps(st *Stream) bool {
 
 // fits reports whether the quota has room for st in place of old. A change that
 // takes no more room always fits, so a lowered quota does not freeze a stream.
-func (s *State) fits(old, st *Stream, quota Quota) bool {
+func (s *State) fits(old, st *Stream, quota Quota, site *Site) bool {
 	within := func(reserved Bytes, more, limit int64) bool {
 		return limit < 0 || more <= 0 || reserved[st.Config.Storage]+more <= limit
 	}
-	if old == nil && (quota.Account == 0 || quota.Node == 0) {
+	if old == nil && (quota.Account == 0 || quota.Node == 0 && site == nil) {
 		return false
 	}
 	for _, node := range st.homes() {
@@ -173,7 +189,11 @@ func (s *State) fits(old, st *Stream, quota Quota) bool {
 		if old != nil && slices.Contains(old.homes(), node) {
 			more -= old.reservation()
 		}
-		if !within(s.reserved[node], more, quota.Node) {
+		limit := quota.Node
+		if site != nil && site.find(node) != nil {
+			limit = site.find(node).Limit
+		}
+		if !within(s.reserved[node], more, limit) {
 			return false
 		}
 	}

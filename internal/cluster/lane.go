@@ -98,6 +98,8 @@ func (r *lane) dispatch(k kind, body []byte) error {
 		return r.inbox.deliver(l, body)
 	case k == kindInterest && r.lane == Traffic:
 		return l.remote.update(body)
+	case k == kindCargo && r.lane == Traffic:
+		return r.inbox.unload(l, body)
 	case k == kindService:
 		return r.mesh.receiveService(l.name, body)
 	case k == kindHold || k == kindRelease:

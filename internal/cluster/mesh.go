@@ -62,6 +62,7 @@ type Mesh struct {
 	settings atomic.Pointer[settings]
 	name, id string
 	services [serviceCount]Listener
+	carrier  Carrier
 	onChange func(self Node)
 	local    localInterest
 

@@ -41,6 +41,7 @@ const (
 	kindHold                     // flow u64: pause this publisher
 	kindRelease                  // flow u64
 	kindService                  // service u8, then the service's own bytes
+	kindCargo                    // the carrier's own bytes
 )
 
 var (

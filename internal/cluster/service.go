@@ -22,6 +22,7 @@ type Service uint8
 // The services.
 const (
 	Replication Service = iota
+	Streams
 	serviceCount
 )
 

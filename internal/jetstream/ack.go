@@ -131,6 +131,9 @@ func (h *hosted) serveAck(out *broker.Batch, m *broker.Message) {
 		a.addTo(b, c.id)
 		h.group.End()
 		out.AtEnd(h)
+	} else {
+		out.Decline() // the door takes it to the next leader
+		return
 	}
 	if !c.acked.Load() {
 		c.acked.Store(true)

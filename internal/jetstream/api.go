@@ -2,12 +2,14 @@ package jetstream
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"strconv"
 
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/jetstream/access"
 	"github.com/dotbus/dotbus/internal/jetstream/dispatch"
+	"github.com/dotbus/dotbus/internal/jetstream/relay"
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/subject"
 	"github.com/dotbus/dotbus/internal/wire"
@@ -71,28 +73,55 @@ func (a *account) serveAPI(out *broker.Batch, m *broker.Message) {
 		out.Decline()
 		return
 	}
-	path, plain := bytes.CutPrefix(m.Subject, []byte(apiPrefix))
-	if !plain {
-		path = m.Subject[len(apiPrefix)+len(a.service.domain)+1:]
-	}
+	path := a.pathOf(m.Subject)
+	plain := len(m.Subject)-len(path) == len(apiPrefix)
 	if bytes.HasPrefix(path, []byte("$KV.")) {
 		a.putKey(out, m, path, plain)
 		return
 	}
 	e, to := route(path)
 	refusal := a.screen(m, e, path, plain)
-	switch {
-	case e != nil && e.quick != nil:
-		a.serveQuick(out, m, e, to, refusal)
-	case refusal != nil:
-		a.requests.Add(1)
-		a.respond(out, e, m.Reply, nil, refusal)
-	default:
-		a.requests.Add(1)
-		r := a.newRequest(m, e, to)
-		if !a.service.enqueue(len(r.body), r.serve) {
-			a.respond(out, e, m.Reply, nil, jsapi.ErrTooManyRequests)
+	var h *hosted
+	if e != nil && e.atLeader {
+		if h = a.stream(to.stream); h != nil && h.setup.Load().Restoring {
+			h = nil
 		}
+	}
+	quick := e != nil && e.quick != nil
+	if !quick {
+		a.requests.Add(1)
+	} else if e.names == 1 && (h == nil || !h.serving.Load() && h.group.Leader() == "") {
+		h = cmp.Or(a.directSource(to.stream), h)
+	}
+	switch {
+	case quick && len(m.Reply) == 0:
+	case quick && (h == nil || !a.enabled()):
+		out.Decline()
+	case quick && refusal != nil:
+		a.sendStatus(out, m.Reply, statusOf(refusal))
+	case refusal != nil:
+		a.respond(out, e, m.Reply, nil, refusal)
+	case h != nil:
+		h.door.enter(out, relay.Request, m, func() { a.run(out, m, e, to, h) })
+	default:
+		a.run(out, m, e, to, nil)
+	}
+}
+
+// pathOf returns a request's subject without the prefix, be that the plain one or the domain's.
+func (a *account) pathOf(subj []byte) []byte {
+	if path, plain := bytes.CutPrefix(subj, []byte(apiPrefix)); plain {
+		return path
+	}
+	return subj[min(len(subj), len(apiPrefix)+len(a.service.domain)+1):]
+}
+
+// run starts on a request that has been screened. h is its stream, if it has one that is led here.
+func (a *account) run(out *broker.Batch, m *broker.Message, e *endpoint, to address, h *hosted) {
+	if e.quick != nil {
+		e.quick(h, out, m, to)
+	} else if r := a.newRequest(m, e, to); !a.service.enqueue(len(r.body), r.serve) {
+		a.respond(out, e, m.Reply, nil, jsapi.ErrTooManyRequests)
 	}
 }
 
@@ -109,7 +138,7 @@ func (a *account) putKey(out *broker.Batch, m *broker.Message, key []byte, plain
 // mayAnswer reports whether a reply to m would go only where its sender may publish,
 // or to the sender itself.
 func mayAnswer(m *broker.Message) bool {
-	if m.Origin.Policy == nil || len(m.Reply) == 0 {
+	if m.Origin.Policy == nil || len(m.Reply) == 0 || m.Origin.Remote { // a door has judged it
 		return true
 	}
 	_, reply := m.Written()
@@ -160,22 +189,6 @@ func meetsAPILevel(header []byte) bool {
 	return err == nil && level <= jsapi.Level
 }
 
-func (a *account) serveQuick(out *broker.Batch, m *broker.Message, e *endpoint, to address, refusal *jsapi.Error) {
-	h := a.stream(to.stream)
-	if e.names == 1 && (h == nil || !h.serving.Load()) {
-		h = a.directSource(to.stream)
-	}
-	switch {
-	case len(m.Reply) == 0:
-	case h == nil || !h.serving.Load():
-		out.Decline()
-	case refusal != nil:
-		a.sendStatus(out, m.Reply, statusOf(refusal))
-	default:
-		e.quick(h, out, m, to)
-	}
-}
-
 func (a *account) newRequest(m *broker.Message, e *endpoint, to address) *request {
 	return &request{
 		service: a.service, account: a, endpoint: e, origin: m.Origin, caller: a.callerOf(m),
@@ -186,6 +199,10 @@ func (a *account) newRequest(m *broker.Message, e *endpoint, to address) *reques
 
 func (r *request) serve() {
 	body, err := r.execute()
+	if r.moved(err) {
+		r.again()
+		return
+	}
 	out := r.service.broker.NewBatch()
 	reply := r.account.respond(out, r.endpoint, []byte(r.reply), body, err)
 	if r.endpoint.audited {
@@ -197,11 +214,28 @@ func (r *request) serve() {
 	}
 }
 
+// moved reports whether a request has failed only because the stream is now led
+// elsewhere, and has let go of what it held.
+func (r *request) moved(err *jsapi.Error) bool {
+	if r.host == nil || err == nil || err != errNotLeader && (r.host.serving.Load() || !err.Is(jsapi.ErrConsumerNotFound)) {
+		return false
+	}
+	if r.answered != nil {
+		r.answered()
+	}
+	return true
+}
+
 // execute runs a request where it must run. For an endpoint of one stream, that
 // is at the stream's leader, after whatever the client sent the stream before.
 func (r *request) execute() ([]byte, *jsapi.Error) {
 	if r.endpoint.names > 0 {
 		if err := jsapi.CheckStreamName(r.stream); err != nil {
+			return nil, err
+		}
+	}
+	if !r.endpoint.atLeader || r.account.stream([]byte(r.stream)) == nil {
+		if err := r.service.catchUp(); err != nil {
 			return nil, err
 		}
 	}
@@ -217,6 +251,9 @@ func (r *request) execute() ([]byte, *jsapi.Error) {
 func (r *request) reachLeader() *jsapi.Error {
 	if r.host = r.account.stream([]byte(r.stream)); r.host == nil || r.host.setup.Load().Restoring {
 		return jsapi.ErrStreamNotFound
+	}
+	if r.service.clustered() && !r.host.serving.Load() {
+		return errNotLeader
 	}
 	if err := r.host.awaitLeader(); err != nil || r.endpoint.logged {
 		return err

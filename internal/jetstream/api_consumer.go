@@ -159,7 +159,7 @@ func (h *hosted) command(local bool, add func(*stream.Batch)) stream.Outcome {
 	st := h.lock()
 	defer h.unlock()
 	if !h.serving.Load() {
-		return stream.Outcome{Err: jsapi.ErrUnavailable}
+		return stream.Outcome{Err: errNotLeader}
 	}
 	add(h.localBatch())
 	return h.applyLocal(st, nil, time.Now())

@@ -69,6 +69,9 @@ func updateStream(r *request, in *jsapi.StreamRequest) (*jsapi.StreamInfo, *jsap
 			return nil, err
 		}
 		change := catalog.Stream{ID: old.ID, Version: old.Version, Config: config}
+		if h := r.service.byID(old.ID); h != nil && r.service.clustered() && h.group.Leader() != "" {
+			change.Nodes = []string{h.group.Leader()} // with fewer replicas, this one stays
+		}
 		result = r.service.propose(&catalog.Command{Op: catalog.Update, Stream: change, Quota: r.quota(config.Storage)})
 	}
 	if result.Err != nil {
@@ -92,7 +95,7 @@ func (r *request) resolve(in *jsapi.StreamRequest) *jsapi.Error {
 		largest = quota.MemoryMaxStreamBytes
 	}
 	switch {
-	case config.Replicas > 1:
+	case config.Replicas > 1 && !r.service.clustered():
 		return jsapi.ErrReplicasNeedCluster
 	case config.MaxBytes <= 0 && quota.MaxBytesRequired:
 		return jsapi.ErrMaxBytesRequired
@@ -120,11 +123,20 @@ func (r *request) entry() *catalog.Stream {
 // describe returns the info of a stream that the request has just made or changed.
 func (r *request) describe() (*jsapi.StreamInfo, *jsapi.Error) {
 	r.service.reconcile() // another request may have made it a moment ago
-	if err := r.reachLeader(); err != nil {
-		return nil, err
+	h := r.account.stream([]byte(r.stream))
+	if h == nil {
+		return nil, jsapi.ErrStreamNotFound
 	}
-	r.host.awaitFeeds()
-	return r.host.info(), nil
+	if !r.service.clustered() {
+		if err := h.awaitLeader(); err != nil {
+			return nil, err
+		}
+	}
+	info, err := r.service.remote.describe.atLeader(h.group, h.group.ID())
+	if err == errNotLeader {
+		err = h.noLeader()
+	}
+	return info, err
 }
 
 func deleteStream(r *request, _ *noBody) (success, *jsapi.Error) {
@@ -151,7 +163,7 @@ func (h *hosted) infoOf(st *stream.State) *jsapi.StreamInfo {
 	entry := h.setup.Load()
 	return &jsapi.StreamInfo{
 		Config: *entry.Config, Created: entry.Created, State: st.Info(), Domain: h.service.domain,
-		Cluster: &jsapi.ClusterInfo{Leader: h.service.name}, Timestamp: time.Now().UTC(),
+		Cluster: h.clusterInfo(), Timestamp: time.Now().UTC(),
 	}
 }
 
@@ -221,9 +233,10 @@ type streamListReply struct {
 func streamList(r *request, in *jsapi.ListRequest) (streamListReply, *jsapi.Error) {
 	names, page, err := r.pageOfStreams(in, jsapi.InfosPage)
 	reply := streamListReply{Page: page, Streams: []*jsapi.StreamInfo{}}
+	infos := r.account.infos(names)
 	for _, name := range names {
-		if h := r.account.stream([]byte(name)); h != nil && h.serving.Load() {
-			reply.Streams = append(reply.Streams, h.info())
+		if info := infos[name]; info != nil {
+			reply.Streams = append(reply.Streams, info)
 		} else {
 			reply.Missing = append(reply.Missing, name)
 		}

@@ -82,15 +82,15 @@ func (h *hosted) settle() *jsapi.Error {
 	if !h.replicated() {
 		return nil
 	}
-	done := make(chan error, 1)
-	h.group.Barrier(func(err error) { done <- err })
-	if err, late := await(h.service, done); err != nil || late != nil {
-		return jsapi.ErrUnavailable
+	if err := wait(h.service, h.group.Barrier); err != nil && !h.serving.Load() {
+		return errNotLeader
+	} else if err != nil {
+		return h.noLeader()
 	}
 	return nil
 }
 
-func (h *hosted) replicated() bool { return len(h.setup.Load().Nodes) > 1 }
+func (h *hosted) replicated() bool { return h.service.clustered() && !h.group.Alone() }
 
 // Seal is called by the group, with the batch lock held, as the open batch
 // becomes an entry. It is the last moment at which deliveries can join it.

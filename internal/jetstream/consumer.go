@@ -243,6 +243,7 @@ func (c *consumer) Unpinned(group, reason string) {
 func (h *hosted) consumerInfo(sc *stream.Consumer, now time.Time) *jsapi.ConsumerInfo {
 	info := sc.Info(now.UnixNano())
 	info.Stream, info.Timestamp = h.name, now.UTC()
+	info.Cluster = h.consumerCluster(sc.ID().Local() || info.Config.Replicas == 1)
 	c := h.byID[sc.ID()]
 	if c == nil {
 		return &info

@@ -42,6 +42,11 @@ var endpoints = map[string]*endpoint{
 	pullEndpoint:              {names: 2, atLeader: true, quick: pullMessages},
 }
 
+// routes is endpoints, set late because a request that has waited is routed again.
+var routes map[string]*endpoint
+
+func init() { routes = endpoints }
+
 // endpoint is one kind of request.
 type endpoint struct {
 	kind     string // names the type of its reply
@@ -77,7 +82,7 @@ func route(path []byte) (*endpoint, address) {
 		if tokens == 0 && len(rest) > 0 {
 			continue // an endpoint of one token takes no names
 		}
-		e := endpoints[string(bytes.TrimSuffix(path[:len(path)-len(rest)], []byte{'.'}))]
+		e := routes[string(bytes.TrimSuffix(path[:len(path)-len(rest)], []byte{'.'}))]
 		if e == nil {
 			continue
 		}

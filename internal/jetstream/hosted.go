@@ -9,6 +9,7 @@ import (
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/catalog"
 	"github.com/dotbus/dotbus/internal/jetstream/dispatch"
+	"github.com/dotbus/dotbus/internal/jetstream/relay"
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/replica"
 	"github.com/dotbus/dotbus/internal/stream"
@@ -32,7 +33,8 @@ type hosted struct {
 	subjects         []string
 	intake, control  []*broker.Subscription
 	changed          chan struct{} // closed when serving next changes; nil if nobody waits
-	serving          atomic.Bool
+	serving, gone    atomic.Bool
+	door             door
 	restore          *restore // while this node leads a stream that is being restored
 
 	open      *proposal     // what is owed for the open batch; the batch lock guards it
@@ -94,6 +96,7 @@ func newHosted(a *account, entry *catalog.Stream) *hosted {
 	if m := entry.Config.Mirror; m != nil {
 		h.mirrorOf = m.Name
 	}
+	h.door.init(h)
 	h.configuring.Lock() // Lead may be called before Host returns
 	defer h.configuring.Unlock()
 	h.group = a.service.node.Host(entry.ID, specOf(entry), h)
@@ -131,8 +134,11 @@ func (h *hosted) retire(why dispatch.Status) {
 	defer h.configuring.Unlock()
 	h.retired = true
 	h.tendRestore()
+	h.gone.Store(true)
+	h.stopListening()
 	h.stopServing(why)
 	h.signal()
+	h.door.ring()
 }
 
 // configure brings the group's config and the subscriptions in line with the
@@ -141,33 +147,52 @@ func (h *hosted) configure() {
 	h.configuring.Lock()
 	defer h.configuring.Unlock()
 	defer h.signal()
-	if h.tendRestore() || h.retired || !h.leading || !h.account.enabled() {
+	defer h.door.ring()
+	if h.tendRestore() || h.retired || !h.account.enabled() {
+		h.stopListening()
 		h.stopServing(leadershipChange)
 		return
 	}
-	if !h.serving.Load() {
-		h.startServing()
+	entry := h.setup.Load()
+	defer h.listen(entry.Config.Subjects)
+	if !h.leading {
+		h.stopServing(leadershipChange)
+		return
 	}
 	// The config goes into the log first, so that it governs the first publish.
-	entry := h.setup.Load()
 	st := h.lock()
 	behind := st.ConfigVersion() < entry.Version
 	h.unlock()
 	if behind {
 		h.submit(func(b *stream.Batch) { b.SetConfig(entry.Config, entry.Version) }, nil)
 	}
+	if !h.serving.Load() {
+		h.startServing()
+	}
 	h.configureFeeds(entry.Stream)
-	if !slices.Equal(h.subjects, entry.Config.Subjects) {
-		h.intake = h.bus().Resubscribe(h.intake, entry.Config.Subjects, h)
-		h.subjects = entry.Config.Subjects
+}
+
+// listen has the door take what this node's clients send the stream, whoever leads it.
+func (h *hosted) listen(subjects []string) {
+	gates := &h.door.gates
+	if h.control == nil {
+		h.control = []*broker.Subscription{
+			h.account.subscribe(broker.SubscribeOptions{Subject: ackPrefix + h.name + ".>", Local: true}, &gates[relay.Ack]),
+			h.account.subscribe(broker.SubscribeOptions{Subject: flowPrefix + h.name + ".>", Local: true}, &gates[relay.Flow]),
+		}
+	}
+	if !slices.Equal(h.subjects, subjects) {
+		h.intake, h.subjects = h.bus().Resubscribe(h.intake, subjects, &gates[relay.Publish]), subjects
 	}
 }
 
+func (h *hosted) stopListening() {
+	unsubscribe(h.intake)
+	unsubscribe(h.control)
+	h.intake, h.control, h.subjects = nil, nil, nil
+}
+
 func (h *hosted) startServing() {
-	h.control = []*broker.Subscription{
-		h.account.subscribe(broker.SubscribeOptions{Subject: ackPrefix + h.name + ".>"}, broker.ReceiverFunc(h.serveAck)),
-		h.account.subscribe(broker.SubscribeOptions{Subject: flowPrefix + h.name + ".>"}, broker.ReceiverFunc(h.serveFlow)),
-	}
 	st := h.lock()
 	defer h.unlock()
 	h.serving.Store(true)
@@ -183,9 +208,6 @@ func (h *hosted) stopServing(why dispatch.Status) {
 	if !h.serving.Load() {
 		return
 	}
-	unsubscribe(h.intake)
-	unsubscribe(h.control)
-	h.intake, h.control, h.subjects = nil, nil, nil
 	h.dropBatches()
 	h.stopFeeds(why.Is(consumerDeleted))
 	st := h.lock()

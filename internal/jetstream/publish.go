@@ -18,7 +18,9 @@ func (h *hosted) Deliver(out *broker.Batch, m *broker.Message) {
 	if setup.Config.NoAck || isAckSubject(reply) || !mayAnswer(m) {
 		reply = nil
 	}
-	if err := h.offer(out, setup, m, reply); err != nil && len(reply) > 0 {
+	if err := h.offer(out, setup, m, reply); err == errNotLeader {
+		out.Decline() // the door takes it to the next leader
+	} else if err != nil && len(reply) > 0 {
 		out.Publish(h.bus(), &broker.Message{Subject: reply, Payload: h.appendPubAck(nil, &stream.Outcome{Err: err}, nil)})
 	}
 	// With many streams in one read, this is cheaper than the batch's own check.

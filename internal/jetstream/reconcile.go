@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -18,8 +19,26 @@ func readCatalog[T any](s *Service, read func(*catalog.State) T) T {
 	return read(state)
 }
 
-// propose commits a command to the catalog, and returns once this node has acted on it.
+// propose commits a command to the catalog, and returns once every node that is up has acted on it.
 func (s *Service) propose(c *catalog.Command) catalog.Result {
+	result, err := s.remote.propose.atLeader(s.node.Catalog(), c)
+	if err == errNotLeader {
+		err = s.noCatalog()
+	}
+	if err != nil {
+		return catalog.Result{Err: err}
+	}
+	if s.clustered() {
+		s.remote.catchUp.everywhere(nothing{})
+	}
+	return result
+}
+
+// proposeHere runs on the catalog's leader.
+func (s *Service) proposeHere(c *catalog.Command) (catalog.Result, *jsapi.Error) {
+	if c.Stream.Config != nil {
+		c.Site = s.site(c.Stream.Config)
+	}
 	done := make(chan catalog.Result, 1)
 	s.node.Catalog().Propose(c.Encode(), func(result catalog.Result, err error) {
 		if err != nil {
@@ -28,10 +47,7 @@ func (s *Service) propose(c *catalog.Command) catalog.Result {
 		done <- result
 	})
 	result, err := await(s, done)
-	if err != nil {
-		return catalog.Result{Err: err}
-	}
-	return result
+	return result, cmp.Or(err, result.Err)
 }
 
 // failure says to a client why a group did not take its command.
@@ -39,8 +55,11 @@ func failure(err error) *jsapi.Error {
 	if refusal, ok := errors.AsType[*jsapi.Error](err); ok {
 		return refusal
 	}
-	if errors.Is(err, replica.ErrNotLeader) || errors.Is(err, replica.ErrLeadershipLost) {
-		return jsapi.ErrUnavailable
+	if errors.Is(err, replica.ErrNotLeader) {
+		return errNotLeader
+	}
+	if errors.Is(err, replica.ErrLeadershipLost) {
+		return errLeadershipLost
 	}
 	return jsapi.ErrStoreFailed.Withf("%v", err)
 }
@@ -59,11 +78,14 @@ func (s *Service) reconcile() {
 		case entry != nil && h == nil:
 			h = newHosted(s.account(entry.Account), entry)
 			s.streams[id] = h
+			s.index.Store(id, h)
 			h.account.add(h)
+			h.configure()
 		case entry != nil:
 			h.update(entry)
 		case h != nil:
 			delete(s.streams, id)
+			s.index.Delete(id)
 			h.account.remove(h)
 			h.retire(consumerDeleted)
 		}

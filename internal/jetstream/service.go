@@ -7,10 +7,11 @@
 // the entry is synced and applied the answers go out (proposal.go). Deliveries
 // are planned in rounds (consumer.go), and are read from disk and sent by a
 // goroutine that lasts only while there is something to send (lane.go). API
-// requests go through one table (endpoints.go).
+// requests go through one table (endpoints.go). In a cluster all this happens on
+// the stream's leader, and every node has a door that leads there (door.go).
 //
-// Locks, in the order taken: Service.reconciling, hosted.configuring, a group's
-// batch lock, its state lock. Nothing is published while either of the last two
+// Locks, in the order taken: Service.reconciling, hosted.configuring, door.mu, a
+// group's batch lock, its state lock. Nothing is published while either of the last two
 // is held, because the message may be bound for the same stream.
 package jetstream
 
@@ -25,6 +26,7 @@ import (
 
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/catalog"
+	"github.com/dotbus/dotbus/internal/cluster"
 	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/replica"
@@ -38,6 +40,7 @@ type Service struct {
 	name   string // of this server
 	domain string
 	node   *replica.Node
+	peering
 	// answers gathers what the entries of one sync owe. Only Proposal.Applied uses it.
 	answers *broker.Batch
 
@@ -60,16 +63,20 @@ type Service struct {
 }
 
 // Open recovers the streams in the store directory, or on disk if that is not nil, and starts to serve them.
-func Open(br *broker.Broker, name string, opts *config.Options, disk storage.FS, log *slog.Logger) (*Service, error) {
+// The mesh is nil on a single server, and must not have been started.
+func Open(br *broker.Broker, mesh *cluster.Mesh, name string, opts *config.Options, disk storage.FS, log *slog.Logger) (*Service, error) {
 	s := &Service{
 		broker: br, answers: br.NewBatch(), log: log, name: name, domain: opts.JetStream.Domain,
 		streams: map[uint64]*hosted{}, accounts: map[string]*account{},
 	}
+	s.mesh, s.clusterName, s.tags = mesh, opts.Cluster.Name, opts.ServerTags
+	s.declareProcedures()
 	s.queue.running = make(chan struct{}, maxRunningRequests)
 	s.life, s.end = context.WithCancel(context.Background())
 	node, err := replica.Open(replica.Options{
 		Dir: opts.JetStream.StoreDir, FS: disk, Name: name, Logger: log, SyncInterval: opts.JetStream.SyncInterval,
 		Catalog: catalog.New(), CatalogChanged: s.reconcile, OnSync: s.synced, Applied: func() { s.answers.Flush() },
+		Transport: s.transport(), LeaderChanged: s.leaderChanged,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("opening the streams in %s: %w", opts.JetStream.StoreDir, err)
@@ -79,7 +86,9 @@ func Open(br *broker.Broker, name string, opts *config.Options, disk storage.FS,
 	stored := node.Stored()
 	s.reconcile()
 	node.Start()
-	s.forgetTombstones(stored)
+	if s.joinMesh(); !s.clustered() {
+		s.forgetTombstones(stored)
+	}
 	return s, nil
 }
 
@@ -108,6 +117,7 @@ func (s *Service) Reload(opts *config.Options) {
 
 // Close tells waiting clients, stops serving and closes the store.
 func (s *Service) Close() error {
+	s.HandOver()
 	s.reconciling.Lock()
 	for _, a := range s.accounts {
 		a.configure(nil)

@@ -204,6 +204,16 @@ func (g *group) ID() GroupID { return g.id }
 // Leading reports whether this node leads the group and has applied all that is committed.
 func (g *group) Leading() bool { return g.leading.Load() }
 
+// Accepting reports whether this node takes the group's commands. A leader ceases to when it starts to hand over.
+func (g *group) Accepting() bool {
+	g.batchMu.Lock()
+	defer g.batchMu.Unlock()
+	return g.accepting
+}
+
+// Alone reports whether this node leads the group and is its only member.
+func (g *group) Alone() bool { return g.alone.Load() }
+
 // Leader returns the node that takes the group's commands, or "" if none is known.
 func (g *group) Leader() string {
 	if name := g.leader.Load(); name != nil {

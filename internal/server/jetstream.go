@@ -1,6 +1,8 @@
 package server
 
 import (
+	"errors"
+
 	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/jetstream"
 	"github.com/dotbus/dotbus/internal/storage"
@@ -13,12 +15,18 @@ func (p streamsPart) PrepareReload(opts *config.Options) (func(), error) {
 	return func() { p.Reload(opts) }, nil
 }
 
+// LameDuck has other nodes lead while this one's clients move.
+func (p streamsPart) LameDuck() { p.BeginHandOver() }
+
 func (s *Server) startJetStream() (part, error) {
 	opts := s.Options()
 	if !opts.JetStream.Enabled {
 		return nil, nil //nolint:nilnil // the part is left out
 	}
-	service, err := jetstream.Open(s.broker, s.name, opts, s.disk, s.log)
+	if s.mesh != nil && opts.ServerName == "" {
+		return nil, errors.New("a node of a cluster with streams needs a name that outlasts a restart; set server_name")
+	}
+	service, err := jetstream.Open(s.broker, s.mesh, s.name, opts, s.disk, s.log)
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,10 @@ package servertest
 
 import (
 	"fmt"
+	"slices"
 	"testing"
+
+	"github.com/dotbus/dotbus/internal/jsapi"
 )
 
 // Cluster is servers named n1, n2 and so on that have all found each other.
@@ -35,5 +38,17 @@ func (c Cluster) WaitLinked() {
 	for _, s := range c {
 		s.t.Helper()
 		Eventually(s.t, s.Name()+" has found the other nodes", func() bool { return len(s.Mesh().Nodes()) == len(c)-1 })
+	}
+}
+
+// WaitStreams waits until each server can serve streams, and counts all the others as members.
+func (c Cluster) WaitStreams() {
+	for _, s := range c {
+		s.t.Helper()
+		Eventually(s.t, s.Name()+" has joined the cluster", func() bool {
+			meta := s.JetStream().Meta()
+			return meta.Leader != "" && len(meta.Replicas) == len(c)-1 &&
+				(meta.Leader != s.Name() || !slices.ContainsFunc(meta.Replicas, func(p jsapi.PeerInfo) bool { return !p.Current }))
+		})
 	}
 }

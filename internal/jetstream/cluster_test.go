@@ -1,0 +1,77 @@
+package jetstream_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/dotbus/dotbus/internal/servertest"
+)
+
+// nodes is a cluster with a client on each node.
+type nodes struct {
+	t       *testing.T
+	servers servertest.Cluster
+	on      []*client
+	options []nats.Option
+}
+
+func startNodes(t *testing.T, n int, conf string, options ...nats.Option) *nodes {
+	t.Helper()
+	t.Parallel()
+	return connectAll(t, servertest.StartCluster(t, n, "jetstream: true\n"+conf), options...)
+}
+
+func connectAll(t *testing.T, servers servertest.Cluster, options ...nats.Option) *nodes {
+	t.Helper()
+	c := &nodes{t: t, servers: servers, options: options}
+	servers.WaitStreams()
+	for _, s := range servers {
+		c.on = append(c.on, connect(t, s, options...))
+	}
+	return c
+}
+
+// index returns the place of the named node.
+func (c *nodes) index(name string) int {
+	return slices.IndexFunc(c.servers, func(s *servertest.Server) bool { return s.Name() == name })
+}
+
+func TestEveryStreamWorksThroughEveryNode(t *testing.T) {
+	c := startNodes(t, 3, "")
+	for _, replicas := range []int{1, 3} {
+		name := fmt.Sprint("S", replicas)
+		c.on[0].stream(jetstream.StreamConfig{Name: name, Subjects: []string{name + ".*"}, Replicas: replicas, AllowDirect: true})
+		for i, node := range c.on {
+			node.publish(name + ".a")
+			s, err := node.js.Stream(t.Context(), name)
+			node.must(err)
+			if got := len(s.CachedInfo().Cluster.Replicas); got != replicas-1 {
+				t.Errorf("%s lists %d other replicas", name, got)
+			}
+			last, err := s.GetLastMsgForSubject(t.Context(), name+".a")
+			if node.must(err); last.Sequence != uint64(i+1) {
+				t.Errorf("through node %d, the last message is %d", i, last.Sequence)
+			}
+			worker := node.consumer(name, jetstream.ConsumerConfig{Durable: "worker"})
+			msgs := node.fetch(worker, 1)
+			node.expectSeqs(msgs, uint64(i+1))
+			node.must(msgs[0].DoubleAck(t.Context()))
+			if info := node.info(worker); info.AckFloor.Stream != uint64(i+1) || info.Cluster.Leader == "" {
+				t.Errorf("through node %d, the consumer is %+v", i, info)
+			}
+		}
+	}
+	for _, node := range c.on {
+		var msgs uint64
+		for info := range node.js.ListStreams(t.Context()).Info() {
+			msgs += info.State.Msgs
+		}
+		if msgs != 6 {
+			t.Errorf("the listing has %d messages, want 6", msgs)
+		}
+	}
+}
