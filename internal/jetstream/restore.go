@@ -54,7 +54,7 @@ func restoreStream(r *request, in *manifest) (restoreReply, *jsapi.Error) {
 	if err := r.resolve(wanted); err != nil {
 		return restoreReply{}, err
 	}
-	if err := cmp.Or(r.caller.MayConfigure(config, nil), r.caller.MayFill(r.stream, catalog.Stores(config))); err != nil {
+	if err := cmp.Or(r.mayConfigure(config, nil), r.caller.MayFill(r.stream, catalog.Stores(config))); err != nil {
 		return restoreReply{}, err
 	}
 	result := r.create(config, true)
