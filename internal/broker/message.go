@@ -55,6 +55,15 @@ type Origin struct {
 	Remote   bool         // the message arrived over a link from another node
 }
 
+// Drained returns nil unless the publisher is a client that has fallen behind in reading,
+// and then a channel that is closed when it catches up or goes.
+func (o *Origin) Drained() <-chan struct{} {
+	if s := o.Account.broker.session(o.ConnID); s != nil && !o.Remote {
+		return s.conn.Drained()
+	}
+	return nil
+}
+
 // Receiver is a subscriber inside the process.
 type Receiver interface {
 	// Deliver runs on the publisher's goroutine, so several may run at once and each

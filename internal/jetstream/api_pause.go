@@ -19,6 +19,9 @@ type pauseReply struct {
 
 // pauseConsumer stops a consumer's deliveries until a time. No time, or one that is past, resumes them.
 func pauseConsumer(r *request, in *pauseRequest) (pauseReply, *jsapi.Error) {
+	if err := jsapi.CheckTime("pause_until", &in.Until); err != nil {
+		return pauseReply{}, err
+	}
 	c, err := r.shell()
 	if err != nil {
 		return pauseReply{}, err

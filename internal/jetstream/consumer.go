@@ -268,6 +268,9 @@ var pushBased = dispatch.NewStatus(409, "Consumer is push based")
 
 // pull queues a pull request.
 func (h *hosted) pull(out *broker.Batch, c *consumer, m *broker.Message) {
+	if h.service.stalledLanes.Load() > maxStalledLanes {
+		out.Hold(m.Origin.Drained())
+	}
 	request, err := dispatch.ParseRequest(m.Payload)
 	if err != nil {
 		h.account.sendStatus(out, m.Reply, dispatch.BadRequest(err.Error()))

@@ -31,6 +31,12 @@ func describesOrigin(name []byte) bool {
 	return false
 }
 
+// hasStatus reports whether a header starts with anything but the plain first line. Clients
+// take a status for the server's word, so a publisher's must not reach them.
+func hasStatus(header []byte) bool {
+	return len(header) > 0 && !bytes.HasPrefix(header, []byte(wire.HeaderStart))
+}
+
 // appendHeader starts a header with the fields of a stored one, but for those
 // that drop names. The caller adds its own, and then wire.HeaderEnd.
 func appendHeader(dst, stored []byte, drop func(name []byte) bool) []byte {

@@ -144,6 +144,10 @@ func (c *consumer) awaitSent() {
 	}
 }
 
+// maxStalledLanes is how many lanes may wait for backed-up clients before such a client's
+// further pulls wait too. Each pull to an inbox of its own would otherwise cost a goroutine.
+const maxStalledLanes = 1024
+
 // flushBytes is how much a lane gathers before it writes to the socket, so that
 // the client can work on the start of a round while the rest is read.
 const flushBytes = 64 << 10
@@ -219,7 +223,7 @@ func (s *sending) send(p *parcel) {
 	m := &s.Message
 	s.reply = appendAckSubject(s.reply[:0], s.c.ackHead, &p.Delivery)
 	m.Subject, m.Queue, m.Shown, m.Reply, m.Header, m.Payload = s.subject, p.to.queue, stored.Subject, s.reply, stored.Header, stored.Payload
-	if s.headersOnly || p.pin != "" {
+	if s.headersOnly || p.pin != "" || hasStatus(stored.Header) {
 		s.header = appendHeader(s.header[:0], stored.Header, func(name []byte) bool {
 			return string(name) == dispatch.PinHeader || s.headersOnly && string(name) == headerMsgSize
 		})
@@ -257,6 +261,8 @@ func (s *sending) wait(resume <-chan struct{}) {
 	if resume == nil {
 		return
 	}
+	s.h.service.stalledLanes.Add(1)
+	defer s.h.service.stalledLanes.Add(-1)
 	s.c.locked(func(*stream.State, time.Time) { s.stalled = true })
 	select {
 	case <-resume:

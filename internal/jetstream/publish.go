@@ -13,6 +13,10 @@ import (
 
 // Deliver takes a message published to one of the stream's subjects.
 func (h *hosted) Deliver(out *broker.Batch, m *broker.Message) {
+	if h.deliveredIt(m) {
+		out.Decline()
+		return
+	}
 	setup := h.setup.Load()
 	reply := m.Reply
 	if setup.Config.NoAck || isAckSubject(reply) || !mayAnswer(m) {
@@ -28,6 +32,16 @@ func (h *hosted) Deliver(out *broker.Batch, m *broker.Message) {
 		h.namedIn.Store(run)
 		out.AtEnd(h)
 	}
+}
+
+// deliveredIt reports whether m comes from one of the stream's own consumers, whose
+// inbox the stream happens to take. Storing it would give that consumer more to deliver, for ever.
+func (h *hosted) deliveredIt(m *broker.Message) bool {
+	if !isAckSubject(m.Reply) || m.Imported {
+		return false
+	}
+	name, _ := cutToken(m.Reply[len(ackPrefix):])
+	return string(name) == h.name
 }
 
 // offer adds a message to the open batch, unless there is no room for it.

@@ -50,6 +50,8 @@ type Service struct {
 	queue    apiQueue
 	staged   stagedTotals
 
+	stalledLanes atomic.Int64
+
 	maxPayload atomic.Int64
 	transfers  atomic.Int32 // snapshots and restores under way
 

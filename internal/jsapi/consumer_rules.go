@@ -32,6 +32,7 @@ func (c *ConsumerConfig) Resolve(stream *StreamConfig, limits ServerLimits, peda
 		v.err = CheckConsumerName(c.Name)
 	}
 	v.refuse(c.Durable != "" && c.Durable != c.Name, ErrDurableAndNameDiffer)
+	v.err = cmp.Or(v.err, CheckTime("opt_start_time", c.OptStartTime), CheckTime("pause_until", c.PauseUntil))
 	c.fillDefaults(v, stream.ConsumerLimits, limits)
 	c.checkLimits(v, stream, limits)
 	c.checkDelivery(v, stream)
@@ -79,6 +80,13 @@ func (c *ConsumerConfig) fillDefaults(v *verdict, ofStream ConsumerLimits, limit
 		}
 		if ofStream.MaxAckPending > 0 {
 			adjust(v, &c.MaxAckPending, ofStream.MaxAckPending, "max_ack_pending must be set if it's configured in stream limits")
+		}
+	}
+	if c.MaxAckPending < 0 && c.AckPolicy != AckNone {
+		for _, most := range []int{limits.MaxAckPending, ofStream.MaxAckPending} {
+			if most > 0 && (c.MaxAckPending < 0 || most < c.MaxAckPending) {
+				adjust(v, &c.MaxAckPending, most, "max_ack_pending cannot be unlimited where a limit is configured")
+			}
 		}
 	}
 	if c.InactiveThreshold == 0 && ofStream.InactiveThreshold > 0 {

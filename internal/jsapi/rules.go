@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 )
@@ -67,6 +68,21 @@ func CheckConsumerName(name string) *Error {
 	v.refuse(!fitsToken(name), ErrConsumerName)
 	v.refusef(len(name) > MaxNameLen, ErrConsumerNameTooLong, "%d", MaxNameLen)
 	return v.err
+}
+
+// CheckTime refuses a time, which may be nil, that could not be written back. The JSON
+// decoder takes more than the encoder gives: an offset of 24 hours, or one that
+// carries the year in UTC past 9999.
+func CheckTime(field string, t *time.Time) *Error {
+	if t == nil {
+		return nil
+	}
+	for _, form := range []time.Time{*t, t.UTC()} {
+		if _, err := form.MarshalText(); err != nil {
+			return ErrBadRequest.Withf(": %s needs a year from 0 to 9999 in UTC, and an offset below 24 hours", field)
+		}
+	}
+	return nil
 }
 
 // findPair returns the first two items, in order, for which clash holds.

@@ -1,6 +1,8 @@
 package jsapi
 
 import (
+	"cmp"
+
 	"github.com/dotbus/dotbus/internal/subject"
 )
 
@@ -44,6 +46,7 @@ func (c *StreamConfig) checkSources(v *verdict) {
 }
 
 func (s *StreamSource) check(v *verdict, errs *sourceErrors) {
+	v.err = cmp.Or(v.err, CheckTime("opt_start_time", s.OptStartTime))
 	v.refuse(CheckStreamName(s.Name) != nil, errs.name)
 	v.refuse(s.FilterSubject != "" && len(s.SubjectTransforms) > 0, errs.filterAndTransforms)
 	v.refusef(s.FilterSubject != "" && !subject.ValidPattern(s.FilterSubject), errs.transformSource, "invalid subject %s", s.FilterSubject)
