@@ -60,7 +60,11 @@ func (s *Session) Receive(in []byte) (consumed, need int) {
 			published.Bytes += int64(len(cmd.Header) + len(cmd.Payload))
 			m := &b.incoming
 			m.Subject, m.Reply, m.Header, m.Payload, m.tail = cmd.Subject, cmd.Reply, cmd.Header, cmd.Payload, cmd.Tail
-			s.publish(b, who, m)
+			if len(m.Header) > 0 && mayAskForTrace(m.Header) {
+				s.publishTraced(b, who, m)
+			} else {
+				s.publish(b, who, m)
+			}
 			continue
 		}
 		b.catchUp()

@@ -34,6 +34,9 @@ func (br *Broker) speaksForServer(o *Origin) bool {
 
 // deliver hands m to one subscription, and returns how many got it that way.
 func (b *Batch) deliver(s *Subscription, m *Message) int {
+	if m.trace != nil {
+		return b.deliverTraced(s, m)
+	}
 	switch s.kind {
 	case kindClient:
 		if s.session == m.noEcho || m.served != nil && !m.served.add(s.recipient()) || !s.session.deliver(b, s, m) {
@@ -45,9 +48,22 @@ func (b *Batch) deliver(s *Subscription, m *Message) int {
 	case kindReplies:
 		return b.crossBack(s.account, m)
 	}
-	if s.ended.Load() || s.local && m.fromFar || m.served != nil && !m.served.add(s.recipient()) {
+	if !s.takes(m) {
 		return 0
 	}
+	return b.handOver(s, m)
+}
+
+// takes reports whether s is to have m, and if m is one of several copies, notes that it has.
+func (s *Subscription) takes(m *Message) bool {
+	if s.ended.Load() || s.local && m.fromFar || s.kind == kindClient && s.session == m.noEcho {
+		return false
+	}
+	return m.served == nil || m.served.add(s.recipient())
+}
+
+// handOver gives m to a Receiver, and returns 0 if it declines.
+func (b *Batch) handOver(s *Subscription, m *Message) int {
 	outer := b.taken
 	b.taken = 1
 	s.receiver.Deliver(b, m)
@@ -84,7 +100,7 @@ func (b *Batch) followGroupsAndLinks(r *route, m *Message) (receivers int) {
 	}
 	switch {
 	case m.fromFar:
-	case out == nil && m.served != nil:
+	case out == nil && (m.served != nil || m.trace != nil):
 		out = newForwarding(r.links)
 		fallthrough
 	case out != nil:

@@ -3,12 +3,14 @@ package broker
 import (
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/dotbus/dotbus/internal/transport"
 )
 
-// Link is the way to another node. Make it a pointer: it is compared.
+// Link is the way to another node. Make it a pointer: it is compared. If it is a
+// fmt.Stringer, traces call the node by that name.
 type Link interface {
 	// Forward sends m, once, for all the subscribers of account a behind the link: the
 	// plain ones, and one member of each of the queue groups. It is called as
@@ -42,7 +44,11 @@ func (s *Subscription) SetWeight(members int) { s.weight.Store(int32(max(members
 // PublishRemote delivers a message that a Link on another node forwarded, with its
 // queues. That node has applied mappings and imports, and no link gets it again.
 func (b *Batch) PublishRemote(a *Account, m *Message, queues []string) Result {
-	return b.publish(a, m, &a.remote, course{fromFar: true, final: true, queues: queues, served: b.recall(a, queues)})
+	c := course{fromFar: true, final: true, queues: queues, served: b.recall(a, queues)}
+	if n := len(queues); n > 0 && strings.HasPrefix(queues[n-1], traceNote) {
+		return b.publishRemoteTraced(a, m, c, queues[n-1])
+	}
+	return b.publish(a, m, &a.remote, c)
 }
 
 type observer struct {
@@ -121,6 +127,9 @@ func (f *forwarding) send(b *Batch, a *Account, m *Message) int {
 	for i, link := range f.links {
 		if m.served != nil {
 			f.queues[i] = m.served.forward(f.queues[i], link, a, m.Subject)
+		}
+		if m.trace != nil {
+			f.queues[i] = m.trace.forward(f.queues[i], link)
 		}
 		link.Forward(b, a, m, f.queues[i])
 		f.queues[i] = f.queues[i][:0]

@@ -34,6 +34,7 @@ type course struct {
 	final   bool     // cross no further boundary
 	fromFar bool     // another node sent it: deliver only here, and only to queues
 	queues  []string
+	trace   *trace  // nil unless its way is being recorded
 	served  *ledger // who has it already, if a mapping makes copies
 }
 

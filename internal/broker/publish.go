@@ -21,7 +21,7 @@ func (s *Session) publish(b *Batch, who *login, m *Message) {
 	}
 	receivers, taken := 0, true
 	switch {
-	case r.plain && r.onlyClients && (len(r.subs) > 1 || len(b.fanOut.messages) > 0):
+	case r.plain && r.onlyClients && (len(r.subs) > 1 || len(b.fanOut.messages) > 0) && m.trace == nil:
 		if b.putOff(r, m) {
 			receivers = 1
 		}
@@ -35,6 +35,9 @@ func (s *Session) publish(b *Batch, who *login, m *Message) {
 		b.catchUp()
 		// Permissions judge the subject that a message ends up on.
 		b.spread(r.mapping, m, func(m *Message, isCopy bool) bool {
+			if m.trace != nil {
+				m.trace.mapped(m)
+			}
 			n, ok := s.sendChecked(b, who, b.routes.lookup(who.Account, who.Policy, m.Subject), m, isCopy)
 			receivers += n
 			taken = ok || isCopy
@@ -76,6 +79,9 @@ func (s *Session) sendChecked(b *Batch, who *login, r *route, m *Message, isCopy
 // complain tells the client of every refused message, and the log of one a second.
 func (s *Session) complain(b *Batch, why wire.Violation, attrs ...any) {
 	s.send(b, why.Line())
+	if t := b.incoming.trace; t != nil {
+		t.refuse(why)
+	}
 	if now := b.Now().Unix(); now != s.complainedAt {
 		s.complainedAt = now
 		s.log(slog.LevelWarn, "message refused", append([]any{"reason", why}, attrs...)...)

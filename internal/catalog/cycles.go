@@ -2,6 +2,8 @@ package catalog
 
 import (
 	"cmp"
+	"reflect"
+	"slices"
 
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/subject"
@@ -12,8 +14,12 @@ const maxCycleSteps = 1 << 16
 
 // CheckCycles refuses a config under which a stream would copy its own messages
 // back from other streams of its account. Streams may feed each other if their
-// filters keep each one's messages from coming round.
+// filters keep each one's messages from coming round. It also refuses taking the same
+// messages from a stream and from a copy of that stream.
 func (s *State) CheckCycles(account string, config *jsapi.StreamConfig, domain string) *jsapi.Error {
+	if old := s.Stream(account, config.Name); old != nil && sameFlow(old.Config, config) {
+		return nil
+	}
 	// A step says that the stream's messages on the pattern end up in the one being checked.
 	type step struct {
 		config  *jsapi.StreamConfig
@@ -31,6 +37,9 @@ func (s *State) CheckCycles(account string, config *jsapi.StreamConfig, domain s
 				if source.Name == config.Name {
 					return jsapi.ErrStreamConfig.Withf("detected cycle")
 				}
+				if at.config != config && readsItself(config, source.Name, pattern, domain) {
+					return jsapi.ErrStreamConfig.Withf("detected cycle: messages of %s would come both directly and through %s", source.Name, at.config.Name)
+				}
 				if origin != nil && !seen[step{origin.Config, pattern}] {
 					seen[step{origin.Config, pattern}] = true
 					todo = append(todo, step{origin.Config, pattern})
@@ -42,6 +51,23 @@ func (s *State) CheckCycles(account string, config *jsapi.StreamConfig, domain s
 		}
 	}
 	return nil
+}
+
+// readsItself reports whether config copies some of the pattern straight from the origin.
+func readsItself(config *jsapi.StreamConfig, origin, pattern, domain string) bool {
+	return slices.ContainsFunc(config.Sources, func(s jsapi.StreamSource) bool {
+		if s.Name != origin || !s.InAccount(domain) {
+			return false
+		}
+		filters := s.Filters()
+		return len(filters) == 0 || slices.ContainsFunc(filters, func(f string) bool { return subject.Overlaps(f, pattern) })
+	})
+}
+
+// sameFlow reports whether two configs copy the same messages under the same subjects.
+func sameFlow(a, b *jsapi.StreamConfig) bool {
+	return reflect.DeepEqual(a.SubjectTransform, b.SubjectTransform) &&
+		slices.EqualFunc(a.Origins(), b.Origins(), func(x, y jsapi.StreamSource) bool { return x.Key() == y.Key() })
 }
 
 // upstream returns patterns for the origin's subjects that a source stores under stored.

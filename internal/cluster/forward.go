@@ -4,6 +4,9 @@ import (
 	"github.com/dotbus/dotbus/internal/broker"
 )
 
+// String returns the name of the node behind l.
+func (l *link) String() string { return l.name }
+
 // Forward queues m for the node behind l.
 func (l *link) Forward(b *broker.Batch, a *broker.Account, m *broker.Message, queues []string) {
 	r := routed{

@@ -78,6 +78,9 @@ func (d *door) init(h *hosted) {
 
 // Deliver takes a message that was published on this node.
 func (g *gate) Deliver(out *broker.Batch, m *broker.Message) {
+	if m.Traced() && g.door.enterTraced(out, m) {
+		return
+	}
 	g.door.enter(out, g.kind, m, func() { g.door.h.take(out, g.kind, m) })
 }
 

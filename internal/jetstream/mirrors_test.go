@@ -248,6 +248,7 @@ func TestCyclesAreRefused(t *testing.T) {
 		{0, "CREATE.B", `"subjects":["b.>"],"sources":[{"name":"A","filter_subject":"a.>"}]`},
 		{0, "CREATE.C", `"mirror":{"name":"A"}`},
 		{10052, "UPDATE.B", `"subjects":["b.>"],"sources":[{"name":"C"}]`},
+		{10052, "CREATE.D", `"sources":[{"name":"A"},{"name":"C"}]`},
 		{10052, "UPDATE.B", `"subjects":["b.>"],"sources":[{"name":"A","subject_transforms":[{"src":"b.>","dest":"b.again.>"}]}]`},
 		{0, "UPDATE.B", `"subjects":["b.>"],"sources":[{"name":"C","subject_transforms":[{"src":"a.>","dest":"far.>"}]}]`},
 	} {

@@ -1,0 +1,52 @@
+package jetstream_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+func TestCopiesSurviveTheLossOfEachNode(t *testing.T) {
+	t.Parallel()
+	for _, retention := range []jetstream.RetentionPolicy{jetstream.LimitsPolicy, jetstream.WorkQueuePolicy} {
+		t.Run(retention.String(), func(t *testing.T) {
+			cluster := startNodes(t, 3, "")
+			cluster.on[0].stream(jetstream.StreamConfig{Name: "O", Replicas: 3, Retention: retention})
+			cluster.on[1].stream(jetstream.StreamConfig{Name: "M", Replicas: 3, Mirror: &source{Name: "O"}})
+			cluster.on[2].stream(jetstream.StreamConfig{Name: "S", Replicas: 3, Sources: []*source{{Name: "O"}}})
+			const each = 2000
+			for i, node := range cluster.servers {
+				cluster.on[i].awaitStream("O", "has a leader", func(i *jetstream.StreamInfo) bool { return i.Cluster.Leader != "" })
+				cluster.on[i].flood("O", i*each, (i+1)*each, 100)
+				node.Restart()
+				cluster.servers.WaitLinked()
+				cluster.servers.WaitStreams()
+			}
+			c := connect(t, cluster.servers[0])
+			c.expectFlood("M", 3*each)
+			c.expectFlood("S", 3*each)
+			left := map[jetstream.RetentionPolicy]int{jetstream.LimitsPolicy: 3 * each}[retention]
+			if got := fmt.Sprint(c.awaitCount("O", left).Alternates); got != "[{O  test} {M  test}]" {
+				t.Errorf("the alternates are %s", got)
+			}
+		})
+	}
+}
+
+func TestTraceHearsFromTheLeaderThroughEveryNode(t *testing.T) {
+	cluster := startNodes(t, 3, "")
+	cluster.on[0].stream(jetstream.StreamConfig{Name: "S"})
+	for i, c := range cluster.on {
+		c.awaitCount("S", min(i, 1))
+		want := []string{"in $G S; js S S", "in $G S; js S S duplicate of sequence 1"}[min(i, 1)]
+		c.expectTrace(c.trace("S", "Nats-Msg-Id", "1"), want)
+	}
+	for i, c := range cluster.on {
+		ack, err := c.js.PublishMsg(c.ctx, &nats.Msg{Subject: "S", Header: nats.Header{"Nats-Trace-Dest": {"unheard"}}})
+		if c.must(err); ack.Sequence != uint64(2+i) {
+			t.Errorf("got %+v", ack)
+		}
+	}
+}
