@@ -216,7 +216,10 @@ func (s *session) take(out *broker.Batch, m *broker.Message, d delivery) error {
 	return nil
 }
 
-func cannotStore(why *jsapi.Error) *jsapi.Error {
+func cannotStore(why *jsapi.Error) error {
+	if why.Is(jsapi.ErrUnavailable) {
+		return errBroken // the target is changing leaders
+	}
 	return failure.Withf("cannot store the next message: %s", why.Description)
 }
 
@@ -252,7 +255,7 @@ func (s *session) decide(o stream.Outcome) {
 	if o.Err == nil {
 		s.stored.Add(1)
 	} else if !s.failed.Swap(true) {
-		offer(s.ended, error(cannotStore(o.Err)))
+		offer(s.ended, cannotStore(o.Err))
 	}
 }
 
