@@ -231,6 +231,14 @@ func (m *member) admit(how method, connection ConnectionType) (*Identity, error)
 	return id, nil
 }
 
+// User returns the account and the policy of the user with that name or nkey, if there is one.
+func (a *Authenticator) User(name string) (account string, policy *Policy, found bool) {
+	if m := cmp.Or(a.byNKey[name], a.byName[name]); m != nil {
+		return m.account, m.policy, true
+	}
+	return "", nil, false
+}
+
 // Recheck returns what a client that logged in under an earlier config is
 // under this one, or an error if its login is gone or its secret has changed.
 // It never blocks.

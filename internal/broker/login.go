@@ -26,6 +26,12 @@ func (set *settings) accountOf(id *auth.Identity) *Account {
 	return set.accounts[cmp.Or(id.Account, config.GlobalAccount)]
 }
 
+// PolicyOf returns the rights that the config in force gives one of the account's users.
+func (a *Account) PolicyOf(user string) (policy *auth.Policy, found bool) {
+	account, policy, found := a.broker.settings.Load().logins.User(user)
+	return policy, found && cmp.Or(account, config.GlobalAccount) == a.name
+}
+
 func (s *Session) newLogin(set *settings, id *auth.Identity) *login {
 	a := set.accountOf(id)
 	limits := set.limits[a.name]

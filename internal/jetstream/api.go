@@ -151,10 +151,10 @@ func (a *account) callerOf(m *broker.Message) access.Caller {
 	if m.Origin.Internal {
 		return access.Nobody
 	}
-	if m.Origin.Policy == nil || m.Origin.Account != a.bus.Load() {
+	if m.Origin.Policy == nil && m.Origin.User == "" || m.Origin.Account != a.bus.Load() {
 		return access.Caller{}
 	}
-	return access.Caller{Policy: m.Origin.Policy, Subject: string(m.Subject)}
+	return access.Caller{Policy: m.Origin.Policy, User: m.Origin.User, Subject: string(m.Subject)}
 }
 
 // screen returns the refusal, if any, that does not depend on what is asked.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/dotbus/dotbus/internal/broker"
-	"github.com/dotbus/dotbus/internal/jetstream/access"
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/stream"
 )
@@ -63,14 +62,14 @@ func (r *request) putConsumer(in *jsapi.ConsumerRequest) (*jsapi.ConsumerInfo, *
 	if config.Name == "" {
 		config.Name = rand.Text()[:generatedNameLength]
 	}
-	reader := r.reader()
-	if err := reader.MayRead(entry.Holds, config.Filters()); err != nil {
+	if err := r.reader().MayRead(entry.Holds, config.Filters()); err != nil {
 		return nil, err
 	}
 	if config.IsPush() {
 		if err := r.caller.MayDeliverTo(config.DeliverSubject, config.DeliverGroup); err != nil {
 			return nil, err
 		}
+		config.Creator = r.caller.Asker(r.after, entry.Holds)
 	}
 	quota := r.account.quota().MaxConsumers
 	if quota == 0 {
@@ -83,7 +82,7 @@ func (r *request) putConsumer(in *jsapi.ConsumerRequest) (*jsapi.ConsumerInfo, *
 		local = old.ID().Local()
 	}
 	if err == nil && config.IsPush() {
-		r.answered = h.expect(&arrival{config: config, reader: reader})
+		r.answered = h.expect(&arrival{config: config})
 	}
 	h.unlock()
 	if err == nil && local {
@@ -107,13 +106,12 @@ func (r *request) putConsumer(in *jsapi.ConsumerRequest) (*jsapi.ConsumerInfo, *
 	return h.describeSent(config.Name)
 }
 
-// arrival is a push consumer whose request has not been answered yet, and the
-// rights of the user who asked for it. It delivers one message ahead of the answer
+// arrival is a push consumer whose request has not been answered yet.
+// It delivers one message ahead of the answer
 // and the rest after. Clients need both: one that drains at once expects to have
 // been sent something, and one that sets its buffer's size must not be flooded first.
 type arrival struct {
 	config *jsapi.ConsumerConfig
-	reader *access.Reader
 	led    bool // it has had its round
 }
 

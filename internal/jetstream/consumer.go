@@ -93,13 +93,7 @@ func (c *consumer) configure(config *jsapi.ConsumerConfig, now time.Time) {
 		c.push.Rules.FlowPrefix = flowPrefix + c.h.name + "." + c.name + "."
 	}
 	if old != config {
-		var reader *access.Reader
-		if a := c.h.arrivalOf(config); a != nil {
-			reader = a.reader
-		} else if old != nil {
-			reader = c.listener.reader
-		}
-		c.listener = &receiver{c: c, subject: config.DeliverSubject, queue: config.DeliverGroup, reader: reader}
+		c.listener = &receiver{c: c, subject: config.DeliverSubject, queue: config.DeliverGroup, rights: access.Standing{Asker: config.Creator}}
 		c.push.To = c.listener
 	}
 	if old == nil || old.DeliverSubject != config.DeliverSubject || old.DeliverGroup != config.DeliverGroup {
@@ -107,6 +101,18 @@ func (c *consumer) configure(config *jsapi.ConsumerConfig, now time.Time) {
 		c.push.SetActive(now, false)
 		// The call may come from a goroutine that holds the state lock of some stream.
 		c.watch = c.h.bus().WatchInterest(config.DeliverSubject, config.DeliverGroup, func() { c.h.service.workers.start(c.ring) })
+	}
+}
+
+// readmit gives push consumers that were stopped for want of rights another try, after a reload.
+func (h *hosted) readmit() {
+	st := h.lock()
+	defer h.unlock()
+	for _, c := range h.byID {
+		if c.listener != nil && c.listener.barred {
+			c.listener.barred = false
+			c.pump(st, time.Now())
+		}
 	}
 }
 
@@ -276,11 +282,13 @@ func (h *hosted) pull(out *broker.Batch, c *consumer, m *broker.Message) {
 		h.account.sendStatus(out, m.Reply, dispatch.BadRequest(err.Error()))
 		return
 	}
-	to := &receiver{c: c, subject: string(m.Reply), reader: h.account.callerOf(m).Reader(h.name, 1)}
+	caller := h.account.callerOf(m)
+	reader, asker := caller.Reader(h.name, 1), caller.Asker(1, h.setup.Load().Holds)
+	to := &receiver{c: c, subject: string(m.Reply), rights: access.Standing{Asker: asker}}
 	served := c.locked(func(_ *stream.State, now time.Time) {
 		if c.push != nil {
 			to.Notify(pushBased)
-		} else if refusal := to.reader.MayRead(h.setup.Load().Holds, c.config.Filters()); refusal != nil {
+		} else if refusal := reader.MayRead(h.setup.Load().Holds, c.config.Filters()); refusal != nil {
 			to.Notify(statusOf(refusal))
 		} else {
 			c.active = now

@@ -18,9 +18,9 @@ import (
 type receiver struct {
 	c              *consumer
 	subject, queue string
-	// reader was judged when it asked, but the stream's subjects and the
-	// consumer's filters may change while it waits. So it judges each message too.
-	reader *access.Reader
+	// The asker was judged at the time, but the stream's subjects, the consumer's filters and
+	// the user's rules may all change afterwards. So the lane, which owns this, judges each message too.
+	rights access.Standing
 	barred bool // it was about to get one that it may not have
 	lane   *lane
 }
@@ -163,6 +163,7 @@ func (l *lane) run() {
 		}
 		s.flush()
 		s.empty()
+		s.judged = nil
 	}
 }
 
@@ -176,6 +177,8 @@ type sending struct {
 	headersOnly bool
 	unflushed   int
 	refused     *receiver
+	judged      *receiver // whose reader was last looked up, in this load
+	reader      *access.Reader
 }
 
 // take swaps the load that was sent for the next, or ends the lane if that is empty.
@@ -196,6 +199,13 @@ func (s *sending) take() bool {
 	return true
 }
 
+func (s *sending) readerOf(to *receiver) *access.Reader {
+	if s.judged != to {
+		s.judged, s.reader = to, to.rights.Reader(s.h.bus(), s.h.name)
+	}
+	return s.reader
+}
+
 func (s *sending) send(p *parcel) {
 	if p.passed != nil {
 		s.flush()
@@ -211,7 +221,7 @@ func (s *sending) send(p *parcel) {
 		s.unreadable(p, err)
 		return
 	}
-	if refusal := p.to.reader.MayHave(stored.Subject); refusal != nil || s.refused == p.to {
+	if refusal := s.readerOf(p.to).MayHave(stored.Subject); refusal != nil || s.refused == p.to {
 		if s.refused != p.to {
 			s.refused = p.to
 			s.c.locked(func(*stream.State, time.Time) { p.to.barred = true })

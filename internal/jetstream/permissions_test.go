@@ -144,6 +144,50 @@ func TestAWaitingReaderGetsNothingFromSubjectsAddedLater(t *testing.T) {
 	}
 }
 
+func TestAPushConsumerKeepsItsCreatorsRightsAfterARestart(t *testing.T) {
+	t.Parallel()
+	const rules = `{publish: "$JS.>", subscribe: ["_INBOX.>", "open.>"]}`
+	for name, heir := range map[string]string{"the same user": "u", "a renamed one": "v"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			admin := start(t, withUser(rules), login("admin"))
+			admin.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"open.>"}})
+			connect(t, admin.srv, login("u")).expectCode(0, "CONSUMER.CREATE.S.C", `{"stream_name":"S","config":{"durable_name":"C","deliver_subject":"_INBOX.c"}}`)
+			admin.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"open.>", "secret.>"}})
+			admin.publish("open.a", "secret.a")
+			admin.must(admin.srv.Reconfigure(strings.Replace(withUser(rules), "user: u,", "user: "+heir+",", 1)))
+			admin.srv.Restart()
+			u := connect(t, admin.srv, login(heir))
+			pushed := u.listen("_INBOX.c")
+			if first, second := u.next(pushed), u.next(pushed); first.Subject != "open.a" || second.Header.Get("Status") != "403" {
+				t.Errorf("got %+v and %+v", first, second)
+			}
+		})
+	}
+}
+
+func TestAReloadReachesDeliveriesThatWereAskedForBefore(t *testing.T) {
+	t.Parallel()
+	wide := withUser(`{publish: "$JS.>", subscribe: ["_INBOX.>", "s.>"]}`)
+	admin := start(t, wide, login("admin"))
+	admin.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}})
+	u := connect(t, admin.srv, login("u"))
+	u.consumer("S", jetstream.ConsumerConfig{Durable: "C"})
+	pulled, pushed := u.ask("$JS.API.CONSUMER.MSG.NEXT.S.C", "9"), u.listen(u.nc.NewInbox())
+	u.expectCode(0, "CONSUMER.CREATE.S", `{"stream_name":"S","config":{"ack_policy":"explicit","deliver_subject":"`+pushed.Subject+`"}}`)
+	admin.must(admin.srv.Reconfigure(withUser(`{publish: "$JS.>", subscribe: ["_INBOX.>", "s.open"]}`)))
+	admin.publish("s.secret")
+	for _, sub := range []*nats.Subscription{pulled, pushed} {
+		if m := u.next(sub); m.Header.Get("Status") != "403" {
+			t.Errorf("got %+v", m)
+		}
+	}
+	admin.must(admin.srv.Reconfigure(wide))
+	if m := u.next(pushed); m.Subject != "s.secret" {
+		t.Errorf("once it is allowed again, got %+v", m)
+	}
+}
+
 func TestTheAPIThroughAnImport(t *testing.T) {
 	t.Parallel()
 	c := start(t, `jetstream: true

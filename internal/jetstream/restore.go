@@ -273,6 +273,7 @@ func (rs *restore) readConsumers(r *request, a *archive.Reader) ([]*archive.Cons
 		}
 		refusal := c.Config.Resolve(entry.Config, r.service.limits(r.account), false)
 		if refusal == nil && c.Config.IsPush() {
+			c.Config.Creator = r.caller.Asker(r.after, entry.Holds)
 			refusal = cmp.Or(r.reader().MayRead(entry.Holds, c.Config.Filters()), r.caller.MayDeliverTo(c.Config.DeliverSubject, c.Config.DeliverGroup))
 		}
 		if refusal != nil {

@@ -114,6 +114,9 @@ func (s *Service) Reload(opts *config.Options) {
 	}
 	for _, h := range s.streams {
 		h.configure()
+		if h.serving.Load() {
+			h.readmit()
+		}
 	}
 }
 

@@ -39,6 +39,19 @@ type ConsumerConfig struct {
 	PriorityGroups    []string        `json:"priority_groups,omitempty"`
 	PriorityPolicy    PriorityPolicy  `json:"priority_policy,omitempty"`
 	PriorityTimeout   time.Duration   `json:"priority_timeout,omitempty"`
+
+	// Creator is the server's own note, which is stored and is no part of the API.
+	Creator *Asker `json:"-"`
+}
+
+// Asker is the user who asked for deliveries, and whose rights each of them needs.
+type Asker struct {
+	User    string `json:"user"`
+	Request string `json:"request"` // the subject that the user asked on
+	After   int    `json:"after"`   // its tokens after the stream's name
+	// Holds is what the stream could hold then, unless the user could read anything.
+	// It bounds the deliveries once there is no such user.
+	Holds []string `json:"holds,omitempty"`
 }
 
 // IsPush reports whether the consumer sends without being asked.

@@ -152,7 +152,7 @@ func (b *Batch) Tick() { b.add(OpTick) }
 // its own max_consumers.
 func (b *Batch) PutConsumer(config *jsapi.ConsumerConfig, action jsapi.ConsumerAction, quota int) {
 	b.add(OpPutConsumer, uint64(action), uint64(max(quota, 0)))
-	b.bytes(mustJSON(config))
+	b.bytes(encodeConsumerConfig(config))
 }
 
 // DeleteConsumer removes a consumer.

@@ -13,7 +13,7 @@ import (
 // it drops when it next catches up. So a removal never makes a consumer unsaved.
 
 func (c *Consumer) encodeConfig() []byte {
-	part := flat.AppendBytes(flat.AppendNumbers(nil, uint64(c.created), c.upTo), mustJSON(c.config))
+	part := flat.AppendBytes(flat.AppendNumbers(nil, uint64(c.created), c.upTo), encodeConsumerConfig(c.config))
 	return flat.AppendColumn(part, c.lasts)
 }
 
@@ -49,8 +49,20 @@ func (q *flights) decode(r *flat.Reader, end uint64, lowest, highest stage) {
 	}
 }
 
+// storedConsumerConfig is a config with the part that the API leaves out.
+type storedConsumerConfig struct {
+	jsapi.ConsumerConfig
+	StoredCreator *jsapi.Asker `json:"creator,omitempty"`
+}
+
+func encodeConsumerConfig(config *jsapi.ConsumerConfig) []byte {
+	return mustJSON(&storedConsumerConfig{*config, config.Creator})
+}
+
 func readConsumerConfig(r *flat.Reader) *jsapi.ConsumerConfig {
-	config := readJSON[jsapi.ConsumerConfig](r)
+	stored := readJSON[storedConsumerConfig](r)
+	config := &stored.ConsumerConfig
+	config.Creator = stored.StoredCreator
 	for _, filter := range config.Filters() {
 		r.Require(subject.ValidPattern(filter))
 	}

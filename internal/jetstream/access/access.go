@@ -19,6 +19,7 @@ import (
 // Caller is whoever made a request. The zero value may do anything.
 type Caller struct {
 	Policy *auth.Policy
+	User   string // empty if the request came with no login of this account
 	// Subject is the request's, as the policy judged it.
 	Subject string
 }
