@@ -93,7 +93,8 @@ type Node struct {
 	sealing   []*group   // have a batch that waits for its turn
 	deadlines deadlines
 	effects   stream.Effects
-	retained  int // bytes of applied entries kept for followers
+	fresh     []storage.Message // scratch space, as effects is
+	retained  int               // bytes of applied entries kept for followers
 	writer    writer
 	saver     saver
 	mesh      mesh

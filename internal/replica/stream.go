@@ -198,12 +198,15 @@ func (s *Stream) apply(entry []byte, fx *stream.Effects) error {
 		s.configure()
 	}
 	// A snapshot that was given up may have brought these messages already.
-	have := r.messages.Last()
+	have, fresh := r.messages.Last(), s.node.fresh[:0]
 	for i := range fx.Stored {
 		if m := &fx.Stored[i]; m.Seq > have {
-			r.messages.Append(storage.Message{Seq: m.Seq, Time: m.Time, Subject: m.Subject, Header: m.Header, Payload: m.Payload, CRC: m.CRC})
+			fresh = append(fresh, storage.Message{Seq: m.Seq, Time: m.Time, Subject: m.Subject, Header: m.Header, Payload: m.Payload, CRC: m.CRC})
 		}
 	}
+	r.messages.Append(fresh...)
+	clear(fresh)
+	s.node.fresh = fresh
 	if len(fx.Removed) > 0 || fx.Emptied != 0 {
 		r.noteRemovals(fx)
 	}
