@@ -47,6 +47,9 @@ func (r *replica) changeRole(role raft.StateType, lead uint64) {
 	r.endLeadership()
 	r.role, r.lead = role, lead
 	r.asleep, r.quiet = false, 0
+	if r.messages != nil {
+		r.messages.SetStandby(role != raft.StateLeader)
+	}
 	if lead != 0 {
 		r.attempts = 0
 	} else if hadLeader {

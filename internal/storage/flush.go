@@ -26,6 +26,7 @@ const (
 	// it costs more than all else. Small ones are cheap and often read at random.
 	minDirectMessage = 1 << 10
 	minDirectWrite   = 128 << 10
+	minStandbyWrite  = 512 << 10
 	// After a read, this much goes through the cache, for a consumer that follows.
 	warmAfterRead = 256 << 20
 )
@@ -125,7 +126,8 @@ func (m *Messages) flush(all bool) error {
 		if seg == m.active && !all {
 			chunks = chunks[:len(chunks)-1]
 		}
-		direct := m.store.direct != 0 && m.warm <= 0 && seg.bytes >= seg.count*minDirectMessage
+		long := len(chunks) > 0 && chunks[len(chunks)-1].end()-written >= minStandbyWrite
+		direct := m.store.direct != 0 && (m.standby && long || m.warm <= 0 && seg.bytes >= seg.count*minDirectMessage)
 		m.mu.Unlock()
 		if len(chunks) == 0 {
 			continue

@@ -24,6 +24,7 @@ type Messages struct {
 	last     uint64
 	dropped  bool
 	compress bool
+	standby  bool
 	erasures int   // calls of Erase
 	stored   int64 // in the current view, with record heads, before compression
 
@@ -101,6 +102,14 @@ func (m *Messages) SetCompression(on bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.compress = on && m.store != nil
+}
+
+// SetStandby says whether this is a copy that nobody is expected to read, as a
+// follower's is. Then long runs of small messages too are written around the page cache.
+func (m *Messages) SetStandby(on bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.standby = on
 }
 
 // Append copies messages to the end. Their sequences must rise, and may have
