@@ -39,9 +39,6 @@ type Layout struct {
 // load counts a node's replicas, and those of them that were chosen to lead.
 type load struct{ replicas, leads int }
 
-// ReplicasOn returns how many streams have a replica on a node.
-func (s *State) ReplicasOn(node string) int { return s.loads[node].replicas }
-
 func (s *State) weigh(st *Stream, sign int) {
 	for i, node := range st.Nodes {
 		l := s.loads[node]
@@ -59,7 +56,8 @@ func (site *Site) find(name string) *Node {
 	return nil
 }
 
-func (n *Node) tagged(p *jsapi.Placement) bool {
+// Tagged reports whether the node has each of a placement's tags, and none that starts with "!".
+func (n *Node) Tagged(p *jsapi.Placement) bool {
 	return p == nil || !slices.ContainsFunc(p.Tags, func(tag string) bool {
 		unwanted, negated := strings.CutPrefix(strings.ToLower(tag), "!")
 		return slices.Contains(n.Tags, unwanted) == negated
@@ -122,7 +120,7 @@ func kept(old, st *Stream, c *Command) []string {
 	retagged := old == nil || !reflect.DeepEqual(old.Config.Placement, st.Config.Placement)
 	nodes = slices.DeleteFunc(nodes, func(name string) bool {
 		n := c.Site.find(name)
-		return name == c.Avoid || retagged && (n == nil || !n.tagged(st.Config.Placement))
+		return name == c.Avoid || retagged && (n == nil || !n.Tagged(st.Config.Placement))
 	})
 	down := func(name string) int {
 		if n := c.Site.find(name); n == nil || n.Run == 0 {
@@ -144,7 +142,7 @@ func (s *State) eligible(st *Stream, site *Site, have []string, avoid string) (f
 			reasons = append(reasons, n.Name+" is offline")
 		case n.Leaving:
 			reasons = append(reasons, n.Name+" is stopping")
-		case !n.tagged(st.Config.Placement):
+		case !n.Tagged(st.Config.Placement):
 			reasons = append(reasons, n.Name+": tags not matched")
 		case n.Limit == 0 || n.Limit > 0 && s.reserved[n.Name][kind]+st.reservation() > n.Limit:
 			reasons = append(reasons, n.Name+": insufficient storage")
@@ -207,6 +205,9 @@ func (s *State) move(c *Command) Result {
 	st := *old
 	if err := s.place(old, &st, c); err != nil {
 		return Result{Err: err}
+	}
+	if len(st.Nodes) == len(old.Nodes) && c.Avoid == "" {
+		return Result{Stream: old}
 	}
 	st.Version++
 	return s.put(old, &st, &Command{Quota: unlimited})

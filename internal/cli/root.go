@@ -89,7 +89,7 @@ func (a *app) rootCommand() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	add(groupServer, "Server:", a.serveCommand())
+	add(groupServer, "Server:", a.serveCommand(), a.clusterCommand())
 	add(groupMessages, "Messages:", a.pubCommand(), a.subCommand(), a.requestCommand(), a.replyCommand())
 	add(groupStreams, "Streams:", a.streamCommand(), a.consumerCommand())
 	add(groupSubjects, "Subjects:", a.lintCommand(), a.schemaCommand())

@@ -29,6 +29,8 @@ type Node struct {
 	Name string   `json:"name"` // unique in the cluster
 	ID   string   `json:"id"`   // new at each start
 	Tags []string `json:"tags,omitempty"`
+	// Streams says that it has JetStream on.
+	Streams bool `json:"streams,omitempty"`
 	// Address is its cluster port. Without a host, it is where its connections come from.
 	Address string `json:"address"`
 	// Where its clients connect; empty while it takes none.

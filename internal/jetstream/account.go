@@ -131,6 +131,8 @@ type usage [2]struct {
 	limit  atomic.Int64 // negative for none
 	stored atomic.Int64
 	coming atomic.Int64 // of publishes not yet applied; counted only under a limit
+	// elsewhere is what an account has in streams that other nodes lead.
+	elsewhere atomic.Int64
 }
 
 func (u *usage) setLimits(memory, file int64) {
@@ -140,7 +142,8 @@ func (u *usage) setLimits(memory, file int64) {
 
 func (u *usage) limited(kind jsapi.Storage) bool { return u[kind].limit.Load() >= 0 }
 
-func (u *usage) hasRoom(kind jsapi.Storage, size int64) bool {
+// hasRoom reports whether so many copies of a message fit.
+func (u *usage) hasRoom(kind jsapi.Storage, size int64, copies int) bool {
 	limit := u[kind].limit.Load()
-	return limit < 0 || u[kind].stored.Load()+u[kind].coming.Load()+size <= limit
+	return limit < 0 || u[kind].stored.Load()+u[kind].elsewhere.Load()+(u[kind].coming.Load()+size)*int64(copies) <= limit
 }

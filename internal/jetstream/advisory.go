@@ -45,6 +45,11 @@ type advisory struct {
 	End   time.Time          `json:"end,omitzero"`
 	Bytes int64              `json:"bytes,omitempty"`
 
+	Leader   string           `json:"leader,omitempty"`
+	Replicas []jsapi.PeerInfo `json:"replicas,omitempty"`
+	Cluster  string           `json:"cluster,omitempty"`
+	ServerID string           `json:"server_id,omitempty"`
+
 	Server   string       `json:"server,omitempty"`
 	Client   *auditClient `json:"client,omitempty"`
 	Subject  string       `json:"subject,omitempty"`

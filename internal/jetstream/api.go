@@ -159,7 +159,10 @@ func (a *account) callerOf(m *broker.Message) access.Caller {
 
 // screen returns the refusal, if any, that does not depend on what is asked.
 func (a *account) screen(m *broker.Message, e *endpoint, path []byte, plain bool) *jsapi.Error {
-	if !a.enabled() {
+	if e != nil && e.operator && !a.operates() {
+		return jsapi.ErrPermission.Withf("managing the cluster, which needs a login to the system account")
+	}
+	if !a.enabled() && (e == nil || !a.operates() || !e.operator && !e.withoutQuorum) {
 		return jsapi.ErrNotEnabledForAccount
 	}
 	if e == nil {
@@ -234,7 +237,7 @@ func (r *request) execute() ([]byte, *jsapi.Error) {
 			return nil, err
 		}
 	}
-	if !r.endpoint.atLeader || r.account.stream([]byte(r.stream)) == nil {
+	if !r.endpoint.atLeader && !r.endpoint.withoutQuorum || r.endpoint.atLeader && r.account.stream([]byte(r.stream)) == nil {
 		if err := r.service.catchUp(); err != nil {
 			return nil, err
 		}

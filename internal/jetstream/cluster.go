@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dotbus/dotbus/internal/catalog"
@@ -29,6 +30,11 @@ type peering struct {
 	clusterName string
 	tags        []string
 
+	open       atomic.Bool // the server has no logins
+	leaving    atomic.Bool
+	wasCurrent atomic.Bool
+	surveyed   atomic.Pointer[map[string]census]
+
 	index    sync.Map // of *hosted, by group
 	refused  sync.Map // has a key for each spell in which an offer was returned
 	policies policies
@@ -44,7 +50,11 @@ type procedures struct {
 	catchUp  procedure[nothing, nothing]
 	describe procedure[uint64, *jsapi.StreamInfo]
 	list     procedure[[]uint64, []*jsapi.StreamInfo]
+	groups   procedure[[]uint64, map[uint64]*jsapi.ClusterInfo]
+	census   procedure[nothing, census]
 	leaving  procedure[string, nothing]
+	stepDown procedure[*jsapi.Placement, nothing]
+	remove   procedure[string, nothing]
 }
 
 func (s *Service) declareProcedures() {
@@ -57,6 +67,10 @@ func (s *Service) declareProcedures() {
 		describe: declare(c, "describe", s.describeHere),
 		list:     declare(c, "list", s.listHere),
 		leaving:  declare(c, "leaving", s.clearDoors),
+		groups:   declare(c, "groups", s.groupsHere),
+		census:   declare(c, "census", s.censusHere),
+		remove:   declare(c, "remove", s.removeHere),
+		stepDown: declare(c, "step_down", func(p *jsapi.Placement) (nothing, *jsapi.Error) { return s.stepDown(s.node.Catalog(), p) }),
 	}
 }
 
@@ -65,6 +79,18 @@ type replication struct{ *cluster.Mesh }
 
 func (r replication) Send(node string, lane replica.Lane, frame []byte) {
 	r.Mesh.Send(node, cluster.Lane(lane), cluster.Replication, frame)
+}
+
+// replicaEnd hides from the groups the nodes that have streams off.
+type replicaEnd struct {
+	*replica.Node
+	mesh *cluster.Mesh
+}
+
+func (e replicaEnd) PeerUp(name string) {
+	if slices.ContainsFunc(e.mesh.Nodes(), func(n cluster.Node) bool { return n.Name == name && n.Streams }) {
+		e.Node.PeerUp(name)
+	}
 }
 
 func (s *Service) transport() replica.Transport {
@@ -76,9 +102,10 @@ func (s *Service) transport() replica.Transport {
 
 func (s *Service) joinMesh() {
 	if s.mesh != nil {
-		s.mesh.Register(cluster.Replication, s.node)
+		s.mesh.Register(cluster.Replication, replicaEnd{s.node, s.mesh})
 		s.mesh.Register(cluster.Streams, &s.calls)
 		s.mesh.RegisterCarrier(s)
+		s.workers.start(s.keepUp)
 	}
 }
 
@@ -86,13 +113,6 @@ func (s *Service) clustered() bool { return s.mesh != nil }
 
 func (s *Service) isUp(node string) bool {
 	return slices.ContainsFunc(s.node.Peers(), func(p replica.Peer) bool { return p.Name == node && p.Up })
-}
-
-// leaderChanged is called by a group.
-func (s *Service) leaderChanged(id replica.GroupID) {
-	if h := s.byID(id); h != nil {
-		h.door.ring()
-	}
 }
 
 // catchUp returns once this node has acted on every change to the catalog that
@@ -127,14 +147,19 @@ func wait(s *Service, start func(done func(error))) error {
 
 // noCatalog says why streams cannot be listed or changed.
 func (s *Service) noCatalog() *jsapi.Error {
-	var members []string
-	for _, r := range s.node.Catalog().Status().Replicas {
-		members = append(members, r.Node)
-	}
+	members := s.members()
 	if len(members) < 2 {
 		return jsapi.ErrUnavailable.Withf(": no quorum: the cluster has not formed; it needs three nodes with streams on, and every configured route")
 	}
 	return s.noQuorum("the cluster", members)
+}
+
+// blameCatalog explains the end of a wait for the catalog's leader.
+func (s *Service) blameCatalog(err *jsapi.Error) *jsapi.Error {
+	if err == errNotLeader {
+		return s.noCatalog()
+	}
+	return err
 }
 
 // noLeader says why the stream cannot be used.
@@ -236,6 +261,7 @@ func (s *Service) HandOver() {
 	if !s.clustered() {
 		return
 	}
+	s.leaving.Store(true)
 	ctx, cancel := context.WithTimeout(s.life, handOverPatience)
 	defer cancel()
 	if err := s.node.HandOver(ctx); err != nil {
@@ -252,6 +278,7 @@ func (s *Service) BeginHandOver() { s.workers.start(s.HandOver) }
 
 // clearDoors returns when this node has taken back what it offered to one that is leaving.
 func (s *Service) clearDoors(leaver string) (nothing, *jsapi.Error) {
+	s.workers.start(func() { s.survey() }) // so that no new stream is placed there
 	deadline := time.Now().Add(time.Second)
 	for _, h := range s.hostedStreams() {
 		for !h.door.clearOf(leaver) && time.Now().Before(deadline) {

@@ -55,6 +55,7 @@ type door struct {
 	spell    uint64
 	fenced   time.Time // when the fence was sent; zero if none is out
 	returned []byte
+	pulls    map[puller]string // the reply subject of the latest pull in this spell
 
 	leaderless       time.Time // since when; zero while a leader is known
 	stuck, lastStuck time.Time // the first and the latest time that a run could not go
@@ -118,6 +119,9 @@ func (d *door) hold(out *broker.Batch, kind relay.Kind, m *broker.Message) {
 		}
 		record := relay.Message{Kind: kind, Imported: m.Imported, Subject: m.Subject, Reply: m.Reply, Header: m.Header, Payload: m.Payload}
 		*d.waiting = record.Append(*d.waiting)
+		if kind == relay.Request {
+			d.notePull(m)
+		}
 	}
 	d.mu.Unlock()
 	if full {
@@ -202,7 +206,18 @@ func (d *door) overdue(now time.Time) bool {
 		d.stuck = now
 	}
 	d.lastStuck = now
-	return now.Sub(d.stuck) > holdLimit || !d.leaderless.IsZero() && now.Sub(d.leaderless) > holdLimit && d.h.group.Leader() == ""
+	return now.Sub(d.stuck) > holdLimit || d.longLeaderless()
+}
+
+func (d *door) longLeaderless() bool {
+	return !d.leaderless.IsZero() && time.Since(d.leaderless) > holdLimit && d.h.group.Leader() == ""
+}
+
+// abandoned reports whether the stream has been without a leader for longer than an election takes.
+func (d *door) abandoned() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.longLeaderless()
 }
 
 // fence starts to end the spell, or ends it if no answer can be expected.
@@ -213,13 +228,14 @@ func (d *door) fence(out *broker.Batch) {
 		s.carry(out, d.target, relay.Head{Step: relay.Fence, Stream: d.h.group.ID(), Spell: d.spell}, nil)
 	}
 	if !s.isUp(d.target) || now.Sub(d.fenced) > fencePatience {
+		d.endPulls()
 		d.endSpell()
 	}
 }
 
 func (d *door) endSpell() {
 	d.putBack(d.returned)
-	d.target, d.fenced, d.returned = "", time.Time{}, nil
+	d.target, d.fenced, d.returned, d.pulls = "", time.Time{}, nil, nil
 	d.spell++
 }
 

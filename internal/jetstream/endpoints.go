@@ -2,6 +2,7 @@ package jetstream
 
 import (
 	"bytes"
+	"maps"
 
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/jsapi"
@@ -45,7 +46,10 @@ var endpoints = map[string]*endpoint{
 // routes is endpoints, set late because a request that has waited is routed again.
 var routes map[string]*endpoint
 
-func init() { routes = endpoints }
+func init() {
+	routes = maps.Clone(endpoints)
+	maps.Copy(routes, clusterEndpoints)
+}
 
 // endpoint is one kind of request.
 type endpoint struct {
@@ -55,6 +59,9 @@ type endpoint struct {
 	atLeader bool   // it runs where the stream's leader is
 	logged   bool   // it goes through the stream's log, so need not wait for what is ahead of it there
 	audited  bool   // it changes something, so each call is told in an advisory
+
+	operator      bool // it manages the whole cluster
+	withoutQuorum bool // it does not need a current catalog
 
 	// run handles a request on a goroutine of its own, and returns a JSON object.
 	run func(r *request) ([]byte, *jsapi.Error)

@@ -40,7 +40,9 @@ type hosted struct {
 	open      *proposal     // what is owed for the open batch; the batch lock guards it
 	unapplied atomic.Int32  // proposals open or under way
 	namedIn   atomic.Uint64 // a run of messages that will end with EndBatch
-	bytes     atomic.Int64  // as counted in the usage of the account and the server
+	bytes     atomic.Int64  // as counted in the usage of the server
+	share     int64         // as counted in that of the account; the state lock guards it
+	crowded   atomic.Bool   // another of its nodes is full
 
 	staged staged
 
@@ -137,6 +139,9 @@ func (h *hosted) retire(why dispatch.Status) {
 	h.gone.Store(true)
 	h.stopListening()
 	h.stopServing(why)
+	h.lock()
+	h.count(0) // a follower's replica is counted too
+	h.unlock()
 	h.signal()
 	h.door.ring()
 }
@@ -225,8 +230,15 @@ func (h *hosted) stopServing(why dispatch.Status) {
 // count records the stream's size. It needs the state lock.
 func (h *hosted) count(bytes int64) {
 	if delta := bytes - h.bytes.Swap(bytes); delta != 0 {
-		h.account.usage[h.storage].stored.Add(delta)
 		h.service.usage[h.storage].stored.Add(delta)
+	}
+	var share int64
+	if h.serving.Load() {
+		share = bytes * int64(h.config().Replicas)
+	}
+	if share != h.share {
+		h.account.usage[h.storage].stored.Add(share - h.share)
+		h.share = share
 	}
 }
 

@@ -173,9 +173,9 @@ func (h *hosted) overQuota(config *jsapi.StreamConfig, size int64) *jsapi.Error 
 	switch {
 	case config.MaxBytes > 0 && h.bytes.Load()+size > config.MaxBytes:
 		return nil // the stream does not grow: it makes room, or refuses, by its own limit
-	case !h.account.usage.hasRoom(h.storage, size):
+	case !h.account.usage.hasRoom(h.storage, size, config.Replicas):
 		return jsapi.ErrAccountLimits
-	case !h.service.usage.hasRoom(h.storage, size):
+	case !h.service.usage.hasRoom(h.storage, size, 1) || h.crowded.Load():
 		return jsapi.ErrInsufficientResources
 	}
 	return nil

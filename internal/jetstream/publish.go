@@ -82,7 +82,7 @@ func (p *proposal) storedSubject(setup *setup, m *broker.Message) []byte {
 
 // beginStoring is begin for a command that stores size bytes, if the quotas and the disk have room for them.
 func (h *hosted) beginStoring(setup *setup, size int) (*stream.Batch, *proposal, *jsapi.Error) {
-	metered := h.account.usage.limited(h.storage) || h.service.usage.limited(h.storage)
+	metered := h.account.usage.limited(h.storage) || h.service.usage.limited(h.storage) || h.crowded.Load()
 	if metered {
 		if err := h.overQuota(setup.Config, int64(size)); err != nil {
 			return nil, nil, err

@@ -22,11 +22,8 @@ func readCatalog[T any](s *Service, read func(*catalog.State) T) T {
 // propose commits a command to the catalog, and returns once every node that is up has acted on it.
 func (s *Service) propose(c *catalog.Command) catalog.Result {
 	result, err := s.remote.propose.atLeader(s.node.Catalog(), c)
-	if err == errNotLeader {
-		err = s.noCatalog()
-	}
 	if err != nil {
-		return catalog.Result{Err: err}
+		return catalog.Result{Err: s.blameCatalog(err)}
 	}
 	if s.clustered() {
 		s.remote.catchUp.everywhere(nothing{})
@@ -36,8 +33,8 @@ func (s *Service) propose(c *catalog.Command) catalog.Result {
 
 // proposeHere runs on the catalog's leader.
 func (s *Service) proposeHere(c *catalog.Command) (catalog.Result, *jsapi.Error) {
-	if c.Stream.Config != nil {
-		c.Site = s.site(c.Stream.Config)
+	if c.Stream.Config != nil && s.clustered() {
+		c.Site = s.site(c.Stream.Config.Storage)
 	}
 	done := make(chan catalog.Result, 1)
 	s.node.Catalog().Propose(c.Encode(), func(result catalog.Result, err error) {

@@ -24,6 +24,7 @@ type AccountReport struct {
 	Name string
 	jsapi.AccountInfo
 	StreamDetails []StreamReport // those served here, by name
+	Followed      []StreamReport // those led elsewhere that have a replica here, likewise
 }
 
 // StreamReport is one stream's part of a Report. A consumer's lag is its NumPending.
@@ -62,17 +63,34 @@ func (s *Service) Report(detail Detail) Report {
 
 func (a *account) report(detail Detail) AccountReport {
 	report := AccountReport{Name: a.name, AccountInfo: a.info()}
+	streams := a.hostedStreams()
+	if a.service.clustered() {
+		report.countOwn(streams)
+	}
 	if detail < WithStreams {
 		return report
 	}
-	streams := a.hostedStreams()
 	slices.SortFunc(streams, func(a, b *hosted) int { return cmp.Compare(a.name, b.name) })
 	for _, h := range streams {
 		if h.serving.Load() {
 			report.StreamDetails = append(report.StreamDetails, h.report(detail))
+		} else if a.service.clustered() && len(h.group.Status().Replicas) > 0 {
+			report.Followed = append(report.Followed, h.report(detail))
 		}
 	}
 	return report
+}
+
+// countOwn replaces the account's use of the cluster with its use of this node.
+func (r *AccountReport) countOwn(streams []*hosted) {
+	var stored, reserved [2]uint64
+	for _, h := range streams {
+		if stored[h.storage] += uint64(h.bytes.Load()); h.placedHere() {
+			reserved[h.storage] += uint64(max(h.config().MaxBytes, 0))
+		}
+	}
+	r.Memory, r.Storage = stored[jsapi.MemoryStorage], stored[jsapi.FileStorage]
+	r.ReservedMemory, r.ReservedStorage = reserved[jsapi.MemoryStorage], reserved[jsapi.FileStorage]
 }
 
 func (h *hosted) report(detail Detail) StreamReport {
@@ -92,16 +110,28 @@ func (h *hosted) report(detail Detail) StreamReport {
 
 // Healthy returns why some stream cannot be used, or nil.
 func (s *Service) Healthy() error {
+	if err := s.Joined(); err != nil {
+		return err
+	}
 	for _, h := range s.hostedStreams() {
-		if h.account.enabled() && !h.serving.Load() && !h.setup.Load().Restoring && time.Since(h.setup.Load().Created) > patience {
+		if h.account.enabled() && h.placedHere() && h.door.abandoned() && !h.setup.Load().Restoring {
 			return fmt.Errorf("stream %s of account %s has no leader", h.name, h.account.name)
 		}
 	}
-	return nil
+	return s.caughtUp()
 }
 
 func accountInfo(r *request, _ *noBody) (jsapi.AccountInfo, *jsapi.Error) {
-	return r.account.info(), nil
+	a := r.account
+	info := a.info()
+	for node, c := range r.service.survey() {
+		if part := c.Accounts[a.name]; node != r.service.name {
+			info.Memory += uint64(part.Stored[jsapi.MemoryStorage])
+			info.Storage += uint64(part.Stored[jsapi.FileStorage])
+			info.Consumers += part.Consumers
+		}
+	}
+	return info, nil
 }
 
 func (a *account) info() jsapi.AccountInfo {
@@ -122,11 +152,7 @@ func (a *account) info() jsapi.AccountInfo {
 			MaxBytesRequired: quota.MaxBytesRequired,
 		},
 	}
-	for _, h := range streams {
-		h.names.RLock()
-		info.Consumers += len(h.byName)
-		h.names.RUnlock()
-	}
+	info.Consumers = a.consumers()
 	return info
 }
 

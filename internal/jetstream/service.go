@@ -101,6 +101,7 @@ func (s *Service) Reload(opts *config.Options) {
 		settings.MaxMemory = defaultMaxMemory()
 	}
 	s.settings.Store(&settings)
+	s.open.Store(!opts.HasLogins())
 	s.maxPayload.Store(int64(opts.Limits.MaxPayload))
 	s.usage.setLimits(settings.MaxMemory, settings.MaxStore)
 

@@ -38,8 +38,10 @@ func (m *Monitor) checkHealth(p *params) error {
 		return errors.New("the server is in lame duck mode")
 	case p.text("account", "stream", "consumer") != "":
 		return m.checkServed(p.text("account"), p.text("stream"), p.text("consumer"))
-	case m.server.Streams == nil, p.flag("js-enabled-only"), p.flag("js-enabled"), p.flag("js-server-only"), p.flag("js-meta-only"):
+	case m.server.Streams == nil, p.flag("js-enabled-only"), p.flag("js-enabled"), p.flag("js-server-only"):
 		return nil // a liveness probe, which one stream's trouble must not fail
+	case p.flag("js-meta-only"):
+		return m.server.Streams.Joined()
 	}
 	return m.server.Streams.Healthy()
 }
@@ -53,6 +55,7 @@ func (m *Monitor) checkServed(account, stream, consumer string) error {
 	if err != nil || stream == "" {
 		return err
 	}
+	a.StreamDetails = append(a.StreamDetails, a.Followed...)
 	i := slices.IndexFunc(a.StreamDetails, func(s jetstream.StreamReport) bool { return s.Config.Name == stream })
 	if i < 0 {
 		return notFound("stream %q is not served here", stream)

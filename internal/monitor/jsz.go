@@ -13,6 +13,28 @@ type streamVars struct {
 	Config *streamSettings `json:"config,omitempty"`
 	Stats  *streamUsage    `json:"stats,omitempty"`
 	Limits *streamLimits   `json:"limits,omitempty"`
+	Meta   *metaCluster    `json:"meta,omitempty"`
+}
+
+// metaCluster describes the group that keeps the list of streams.
+type metaCluster struct {
+	*jsapi.ClusterInfo
+	Peer         string `json:"peer,omitempty"` // the leader's id
+	Size         int    `json:"cluster_size"`
+	QuorumNeeded int    `json:"quorum_needed"`
+}
+
+// meta is nil on a single server. While there is a leader, it alone lists the replicas, as only it knows their state.
+func (m *Monitor) meta() *metaCluster {
+	info := m.server.Streams.Meta()
+	if info == nil {
+		return nil
+	}
+	size := len(info.Replicas) + 1
+	if info.Leader != "" && info.Leader != m.server.Broker.Info().ServerName {
+		info.Replicas = nil
+	}
+	return &metaCluster{info, info.Leader, size, size/2 + 1}
 }
 
 type streamSettings struct {
@@ -62,6 +84,7 @@ func (m *Monitor) describeStreams(r jetstream.Report) streamVars {
 		},
 		Stats:  sumUsage(r.Accounts...),
 		Limits: &streamLimits{opts.MaxRequestBatch, opts.MaxAckPending, opts.MaxDuplicateWindow},
+		Meta:   m.meta(),
 	}
 }
 
@@ -79,6 +102,7 @@ type jsz struct {
 	Disabled  bool             `json:"disabled,omitempty"`
 	Config    *streamSettings  `json:"config,omitempty"`
 	Limits    *streamLimits    `json:"limits,omitempty"`
+	Meta      *metaCluster     `json:"meta_cluster,omitempty"`
 	Streams   int              `json:"streams"`
 	Consumers int              `json:"consumers"`
 	Messages  uint64           `json:"messages"`
@@ -137,10 +161,10 @@ func (m *Monitor) jsz(p *params) (any, error) {
 	}
 	report := m.server.Streams.Report(q.depth())
 	vars := m.describeStreams(report)
-	out := jsz{heading: m.heading(), streamUsage: vars.Stats, Config: vars.Config, Limits: vars.Limits}
+	out := jsz{heading: m.heading(), streamUsage: vars.Stats, Config: vars.Config, Limits: vars.Limits, Meta: vars.Meta}
 	accounts := slices.DeleteFunc(report.Accounts, func(a jetstream.AccountReport) bool { return q.account != "" && a.Name != q.account })
 	for _, a := range accounts {
-		for _, s := range a.StreamDetails {
+		for _, s := range slices.Concat(a.StreamDetails, a.Followed) {
 			out.Streams++
 			out.Consumers += s.State.Consumers
 			out.Messages += s.State.Msgs
@@ -183,7 +207,7 @@ func (q streamQuery) describe(a jetstream.AccountReport) accountStreams {
 	if !q.streams {
 		return out
 	}
-	for _, s := range a.StreamDetails {
+	for _, s := range slices.Concat(a.StreamDetails, a.Followed) {
 		detail := streamDetail{Name: s.Config.Name, Created: s.Created, Cluster: s.Cluster, State: s.State, Mirror: s.Mirror, Sources: s.Sources}
 		if q.config {
 			detail.Config = &s.Config

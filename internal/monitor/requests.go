@@ -207,6 +207,11 @@ func (m *Monitor) isAddressed(p *params) bool {
 	if p.flag("exact_match") {
 		matches = func(have, want string) bool { return want == "" || have == want }
 	}
+	if p.flag("leader_only") && m.server.Streams != nil {
+		if meta := m.server.Streams.Meta(); meta != nil && meta.Leader != info.ServerName {
+			return false
+		}
+	}
 	domain := p.text("domain")
 	lacks := func(tag string) bool { return !slices.Contains(opts.ServerTags, strings.ToLower(tag)) }
 	return matches(info.ServerName, p.text("server_name")) && matches(info.Host, p.text("host")) &&

@@ -17,7 +17,7 @@ func (s *Server) openMesh() (part, error) {
 	if !opts.Cluster.Enabled {
 		return nil, nil //nolint:nilnil // the part is left out
 	}
-	mesh, err := cluster.New(opts, cluster.Node{Name: s.name, ID: s.id, Tags: opts.ServerTags}, s.broker, s.log)
+	mesh, err := cluster.New(opts, cluster.Node{Name: s.name, ID: s.id, Tags: opts.ServerTags, Streams: opts.JetStream.Enabled}, s.broker, s.log)
 	if err != nil {
 		return nil, err
 	}
