@@ -283,7 +283,7 @@ func (s *sending) wait(resume <-chan struct{}) {
 
 // takeBack makes a delivery that reached no client count for nothing.
 func (s *sending) takeBack(p *parcel) {
-	s.h.tell(s.c.id.Local(), func(b *stream.Batch) { b.Undeliver(s.c.id, p.Seq) })
+	s.h.tell(s.c.id.Local(), func(b *stream.Batch) { b.Undeliver(s.c.id, p.Seq, p.Count) })
 }
 
 func (s *sending) unreadable(p *parcel, err error) {

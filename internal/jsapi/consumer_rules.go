@@ -40,6 +40,7 @@ func (c *ConsumerConfig) Resolve(stream *StreamConfig, limits ServerLimits, peda
 	c.checkStart(v)
 	c.checkPriority(v)
 	c.checkRetention(v, stream)
+	c.checkQueue(v)
 	c.Metadata = c.Metadata.stamped(c.requiredLevel())
 	return v.err
 }
@@ -109,8 +110,6 @@ func (c *ConsumerConfig) fillDefaults(v *verdict, ofStream ConsumerLimits, limit
 func (c *ConsumerConfig) checkLimits(v *verdict, stream *StreamConfig, limits ServerLimits) {
 	v.refusef(len(c.Description) > MaxDescriptionLen, ErrConsumerDescription, "%d", MaxDescriptionLen)
 	v.refusef(c.Metadata.size() > MaxMetadataBytes, ErrConsumerMetadata, "%dKB", MaxMetadataBytes>>10)
-	key, unknown := c.Metadata.unknownSetting()
-	v.refusef(unknown, ErrConsumerCreate, "metadata key %q is not a consumer setting", key)
 	v.refuse(c.Replicas < 0, ErrReplicasNegative)
 	v.refuse(c.Replicas > stream.Replicas, ErrConsumerReplicas)
 	v.refuse(c.MaxDeliver > 0 && len(c.Backoff) > c.MaxDeliver, ErrBackoffTooLong)

@@ -27,13 +27,6 @@ func (c *Consumer) ack(seq uint64) {
 	c.settle(seq)
 }
 
-func (c *Consumer) term(seq uint64, reason []byte) {
-	if f := c.flight(seq); f != nil {
-		c.report(Terminated, f).Reason = reason
-		c.settle(seq)
-	}
-}
-
 func (c *Consumer) settle(seq uint64) {
 	if seq >= c.next {
 		return
@@ -58,12 +51,14 @@ func (c *Consumer) settle(seq uint64) {
 // land ends a flight. If it was the oldest, the ack floor rises to just below the next.
 func (c *Consumer) land(f *flight) {
 	if f.stage == spent {
+		delete(c.failures.reasons, f.seq)
 		c.dead.remove(f)
 		return
 	}
 	c.numDue -= int(flag(f.stage == due))
 	c.redelivered -= int(flag(f.deliveries > 1))
-	oldest := f == c.unacked.first()
+	c.crew.letGo(f)
+	seq, was, oldest := f.seq, f.stage, f == c.unacked.first()
 	c.unacked.remove(f)
 	if next := c.unacked.first(); next == nil {
 		c.floor = Position{Stream: c.next - 1, Consumer: c.delivered}
@@ -71,11 +66,14 @@ func (c *Consumer) land(f *flight) {
 	} else if oldest {
 		c.floor = Position{Stream: next.seq - 1, Consumer: next.consumerSeq - 1}
 	}
+	if c.order != nil {
+		c.order.release(seq, was)
+	}
 }
 
 func (c *Consumer) nak(seq uint64, delay time.Duration) {
 	f := c.unacked.find(seq)
-	if f == nil {
+	if f == nil || f.stage == behind {
 		return
 	}
 	c.report(Naked, f)
@@ -87,13 +85,13 @@ func (c *Consumer) nak(seq uint64, delay time.Duration) {
 }
 
 func (c *Consumer) progress(seq uint64) {
-	if f := c.unacked.find(seq); f != nil {
+	if f := c.unacked.find(seq); f != nil && f.stage != behind {
 		c.move(f, sent, c.clock().now)
 	}
 }
 
-func (c *Consumer) undeliver(seq uint64) {
-	if f := c.unacked.find(seq); f != nil && (f.stage == fresh || f.stage == sent) {
+func (c *Consumer) undeliver(seq, count uint64) {
+	if f := c.unacked.find(seq); f != nil && (f.stage == fresh || f.stage == sent) && (count == 0 || count == uint64(f.deliveries)) {
 		c.setDeliveries(f, max(f.deliveries, 1)-1)
 		c.move(f, due, f.at)
 	}
@@ -115,17 +113,17 @@ func (c *Consumer) retry(f *flight) {
 		return
 	}
 	c.report(MaxDeliveries, f)
-	dead := *f
-	dead.stage = spent
-	c.land(f)
-	c.dead.insert(dead)
+	c.failures.totals.Exhausted++
+	c.giveUp(f)
 }
 
 // move puts an unacknowledged message in another stage. What it had in the
 // heaps stays there, and is passed over when it comes up.
 func (c *Consumer) move(f *flight, to stage, at int64) {
 	c.numDue -= int(flag(f.stage == due))
-	f.stage, f.at = to, at
+	if f.stage, f.at = to, at; to != sent {
+		c.crew.letGo(f)
+	}
 	c.enqueue(f)
 	if len(c.timers)+len(c.due) > 2*c.unacked.len+64 {
 		c.rebuildTimers()

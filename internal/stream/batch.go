@@ -54,6 +54,12 @@ const (
 	OpAtomic
 	OpFire
 	OpLose
+	OpRequeue
+	OpDismiss
+	OpRevive
+	OpPosted
+	OpLetter
+	OpResubmit
 	OpPublishInChain
 	OpEndChain
 )
@@ -170,11 +176,14 @@ type Demand struct {
 	Soft bool
 	// NotAfter, unless zero, holds back first deliveries of messages stored after it.
 	NotAfter int64
+	// Shares, if there are any, get the messages in turn, each as far as its Max and its worker's prefetch allow.
+	Shares []Share
 }
 
 // Deliver hands out a consumer's next messages, redeliveries first.
 func (b *Batch) Deliver(id ConsumerID, d Demand) {
 	b.add(OpDeliver, uint64(id), uint64(max(d.MaxMsgs, 0)), uint64(max(d.MaxBytes, 0)), uint64(max(d.Overhead, 0)), flag(d.Soft), uint64(d.NotAfter))
+	b.commands = appendShares(b.commands, d.Shares)
 }
 
 // Ack settles the message at seq and, under the policy "all", those before it.
@@ -195,8 +204,11 @@ func (b *Batch) Term(id ConsumerID, seq uint64, reason []byte) {
 }
 
 // Undeliver takes back a delivery that reached no client: the message is due
-// again at once, and the attempt does not count toward max_deliver.
-func (b *Batch) Undeliver(id ConsumerID, seq uint64) { b.add(OpUndeliver, uint64(id), seq) }
+// again at once, and the attempt does not count toward max_deliver. count is the
+// delivery's, so that a later one is left alone; 0 stands for whichever is the latest.
+func (b *Batch) Undeliver(id ConsumerID, seq uint64, count uint32) {
+	b.add(OpUndeliver, uint64(id), seq, uint64(count))
+}
 
 // PauseConsumer stops deliveries until the given time. The zero time resumes them.
 func (b *Batch) PauseConsumer(id ConsumerID, until time.Time) {

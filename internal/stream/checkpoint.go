@@ -64,6 +64,7 @@ func (s *State) forgetParts(c *Consumer) {
 // checkpoint: that is a snapshot, whose parts replace all of its receiver's.
 // The bytes are valid during the call only.
 func (s *State) Checkpoint(all bool, emit func(key uint64, part []byte)) {
+	s.tallyAll()
 	as := func(kind partKind) index.Emit {
 		return func(number uint64, part []byte) { emit(uint64(kind)<<kindShift|number, part) }
 	}
@@ -127,7 +128,7 @@ func (s *State) encodeSummary() []byte {
 	for _, name := range slices.Sorted(maps.Keys(s.sources)) {
 		part = flat.AppendNumbers(flat.AppendBytes(part, name), s.sources[name].Seq, uint64(s.sources[name].Time))
 	}
-	return part
+	return s.encodeLetters(part)
 }
 
 func (s *State) decodeSummary(part []byte) error {
@@ -147,6 +148,7 @@ func (s *State) decodeSummary(part []byte) error {
 			s.sources[name] = Place{r.Number(), int64(r.Number())}
 		}
 	}
+	s.decodeLetters(&r)
 	return r.Close()
 }
 
@@ -224,6 +226,8 @@ func (l *loader) finish() (err error) {
 	switch {
 	case !l.summarized || len(l.configs) != len(l.states) || l.config == nil && l.msgs.Len()+uint64(len(l.configs)) > 0:
 		return fmt.Errorf("a part is missing: %w", flat.ErrMalformed)
+	case slices.ContainsFunc(l.addressed, func(a address) bool { return !l.msgs.Has(a.seq) }):
+		return fmt.Errorf("a retried message is missing: %w", flat.ErrMalformed)
 	case l.msgs.Last(nil) > l.lastSeq:
 		return fmt.Errorf("a message lies past the last sequence: %w", flat.ErrMalformed)
 	}

@@ -14,13 +14,15 @@ import (
 
 func (c *Consumer) encodeConfig() []byte {
 	part := flat.AppendBytes(flat.AppendNumbers(nil, uint64(c.created), c.upTo), encodeConsumerConfig(c.config))
-	return flat.AppendColumn(part, c.lasts)
+	return c.encodeNotes(flat.AppendColumn(part, c.lasts))
 }
 
 func (c *Consumer) encodeState() []byte {
+	c.catchUp()
 	part := flat.AppendNumbers(nil, c.next, c.delivered, c.floor.Stream, c.floor.Consumer,
-		uint64(c.lastDelivery), uint64(c.lastAck), flag(c.paused))
-	return c.dead.encode(c.unacked.encode(part))
+		uint64(c.lastDelivery), uint64(c.lastAck), flag(c.paused), c.missed)
+	part = c.encodeHolders(c.dead.encode(c.unacked.encode(part)))
+	return flat.AppendColumn(c.encodeFailures(part), c.order.heads())
 }
 
 // encode writes each flight as its difference from the one before.
@@ -73,6 +75,7 @@ func (s *State) loadConsumer(id ConsumerID, config, state []byte) error {
 	r := flat.NewReader(config)
 	c := &Consumer{id: id, created: int64(r.Number()), upTo: r.AtMost(s.lastSeq), config: readConsumerConfig(&r)}
 	c.lasts, c.unsaved.everSaved = flat.ReadColumn[uint64](&r), true
+	c.decodeNotes(&r)
 	for i, seq := range c.lasts {
 		r.Require(seq <= c.upTo && (i == 0 || c.lasts[i-1] < seq))
 	}
@@ -85,8 +88,12 @@ func (s *State) loadConsumer(id ConsumerID, config, state []byte) error {
 	c.next, c.delivered = r.AtMost(maxSeq+1), r.Number()
 	c.floor = Position{Stream: r.AtMost(c.next - 1), Consumer: r.Number()}
 	c.lastDelivery, c.lastAck, c.paused = int64(r.Number()), int64(r.Number()), r.Number() != 0
-	c.unacked.decode(&r, c.next, fresh, due)
+	c.missed = r.Number()
+	c.unacked.decode(&r, c.next, fresh, behind)
 	c.dead.decode(&r, c.next, spent, spent)
+	c.decodeHolders(&r)
+	c.decodeFailures(&r)
+	heads := flat.ReadColumn[uint64](&r)
 	r.Require(c.next > 0)
 	if err := r.Close(); err != nil {
 		return err
@@ -98,6 +105,8 @@ func (s *State) loadConsumer(id ConsumerID, config, state []byte) error {
 	s.addConsumer(c)
 	c.rebuildTimers()
 	c.dropUnmatched()
+	c.beginOrder(heads)
+	c.listLetters()
 	c.clock().set(c, c.nextDeadline())
 	return nil
 }

@@ -28,6 +28,10 @@ type Consumer struct {
 	unacked   flights
 	dead      flights // out of deliveries, and still in the stream
 	paused    bool
+	missed    uint64
+	failures  failures
+	crew      crew
+	order     *order // nil unless it is ordered by key
 
 	lastDelivery, lastAck int64
 
@@ -43,15 +47,16 @@ type Consumer struct {
 	numDue      int
 	redelivered int // unacked flights that were delivered more than once
 	sample      uint64
+	queue       jsapi.QueueSettings
 
-	view           *view
-	member         int // its place in view.members
-	swept, counted bool
-	seenGone       int
-	seenArrived    uint64
-	pending        uint64
-	ahead, buffer  []uint64 // the next matching sequences, some perhaps removed; and their memory
-	scanned        uint64   // no message below it is pending
+	view                  *view
+	member                int // its place in view.members
+	swept, counted        bool
+	seenGone, seenDropped int
+	seenArrived           uint64
+	pending               uint64
+	ahead, buffer         []uint64 // the next matching sequences, some perhaps removed; and their memory
+	scanned               uint64   // no message below it is pending
 
 	deadline int64
 	timer    int // 1 + its place in its clock's heap, or 0
@@ -69,6 +74,9 @@ func (c *Consumer) Name() string { return c.config.Name }
 // Config returns the consumer's config. An update replaces it and never changes it, so it may be kept.
 func (c *Consumer) Config() *jsapi.ConsumerConfig { return c.config }
 
+// Queue returns the settings in the config's metadata.
+func (c *Consumer) Queue() jsapi.QueueSettings { return c.queue }
+
 // Matches reports whether a subject passes the consumer's filters.
 func (c *Consumer) Matches(subject []byte) bool { return c.view.selection.Matches(subject) }
 
@@ -79,11 +87,15 @@ func (c *Consumer) AckPending() int {
 }
 
 // Ready returns how many messages a Deliver command could give now.
+// Under order_by it is an upper bound, since keys are not looked at until then.
 func (c *Consumer) Ready() int {
 	if c.paused {
 		return 0
 	}
-	first := c.Pending()
+	first := c.unseen() - c.foreignAhead()
+	if c.order != nil {
+		first += uint64(c.order.numReady)
+	}
 	if limit := c.config.MaxAckPending; limit > 0 {
 		first = min(first, uint64(max(0, limit-c.unacked.len)))
 	}
@@ -92,7 +104,12 @@ func (c *Consumer) Ready() int {
 
 // NextTime returns when the next message for a first delivery was stored.
 func (c *Consumer) NextTime() (int64, bool) {
-	if c.Pending() == 0 {
+	if c.order != nil {
+		if m, k := c.order.firstReady(); k != nil {
+			return m.Time(), true
+		}
+	}
+	if c.unseen() == 0 {
 		return 0, false
 	}
 	return c.peek().Time(), true
@@ -109,7 +126,8 @@ func (c *Consumer) Info(now int64) jsapi.ConsumerInfo {
 		Timestamp:  timeOf(now),
 	}
 	info.Delivered.Consumer, info.Delivered.Stream = c.Delivered()
-	info.AckFloor.Consumer, info.AckFloor.Stream = c.floor.Consumer, max(c.floor.Stream+1, c.stream.purgedBelow)-1
+	floor := c.ackFloor()
+	info.AckFloor.Consumer, info.AckFloor.Stream = floor.Consumer, max(floor.Stream+1, c.stream.purgedBelow)-1
 	info.Delivered.LastActive, info.AckFloor.LastActive = timeOf(c.lastDelivery), timeOf(c.lastAck)
 	info.NumAckPending, info.NumRedelivered = c.unacked.len, c.redelivered
 	for f := range c.dead.all() {

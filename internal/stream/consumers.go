@@ -25,6 +25,10 @@ type consumers struct {
 	matched    []*view
 	stamp      uint64
 
+	ordered   []*Consumer
+	uncounted bool // some view may list dropped messages
+	shares    []Share
+
 	touched []*Consumer // those whose timer or readiness this entry may have changed
 }
 
@@ -51,7 +55,8 @@ func (s *State) WantsLocal(config *jsapi.ConsumerConfig) bool {
 	if c := s.byName[config.Name]; c != nil {
 		return c.id.Local()
 	}
-	return s.config != nil && s.config.Retention == jsapi.LimitsRetention &&
+	queue := config.Queue()
+	return s.config != nil && s.config.Retention == jsapi.LimitsRetention && !queue.Any() &&
 		config.Durable == "" && (config.MemoryStorage || config.AckPolicy == jsapi.AckNone)
 }
 
@@ -88,8 +93,10 @@ func (s *State) runOnConsumer(d *decoder, out *Outcome) {
 	case OpDeliver:
 		bounded := func() int { return int(min(d.Number(), math.MaxInt32)) }
 		demand := Demand{MaxMsgs: bounded(), MaxBytes: bounded(), Overhead: bounded(), Soft: d.Number() != 0, NotAfter: int64(d.Number())}
-		if s.target(d, out) {
+		if demand.Shares = s.readShares(&d.Reader); s.target(d, out) {
+			from := s.recent.next
 			out.Count, out.Stop = s.recent.deliver(demand)
+			out.Passed = out.Count == 0 && s.recent.next > from
 		}
 	case OpNak:
 		if seq, delay := d.Number(), time.Duration(d.AtMost(math.MaxInt64)); s.target(d, out) {
@@ -104,8 +111,29 @@ func (s *State) runOnConsumer(d *decoder, out *Outcome) {
 			s.recent.term(seq, reason)
 		}
 	case OpUndeliver:
+		if seq, count := d.Number(), d.Number(); s.target(d, out) {
+			s.recent.undeliver(seq, count)
+		}
+	case OpRequeue:
+		if worker := readWorker(&d.Reader, Worker{}); s.target(d, out) {
+			out.Count = s.recent.requeue(worker)
+		}
+	case OpDismiss:
 		if seq := d.Number(); s.target(d, out) {
-			s.recent.undeliver(seq)
+			out.Err = s.recent.dismiss(seq)
+		}
+	case OpRevive:
+		if seq, stored := d.Number(), int64(d.Number()); s.target(d, out) {
+			out.Err = s.recent.revive(seq, stored)
+		}
+	case OpPosted:
+		if seq, ticket, stored := d.Number(), int64(d.Number()), d.Number() != 0; s.target(d, out) {
+			s.recent.posted(seq, ticket, stored)
+		}
+	case OpResubmit:
+		m := incoming{id: d.Bytes()}
+		if d.message(&m); s.target(d, out) {
+			s.recent.resubmit(&m, out)
 		}
 	case OpDeleteConsumer:
 		if s.target(d, out) {
@@ -149,7 +177,9 @@ func (s *State) putConsumer(config *jsapi.ConsumerConfig, action jsapi.ConsumerA
 	if local {
 		count += s.local.count
 	}
-	switch {
+	switch queue := config.Queue(); {
+	case local && queue.Any():
+		return 0, jsapi.ErrConsumerCreate.Withf("a consumer that was made without dotbus settings and lives in memory cannot be given any: make a new one")
 	case local && (c != nil && !c.id.Local() || s.config.Retention != jsapi.LimitsRetention):
 		return 0, jsapi.ErrConsumerNameInUse
 	case c != nil && c.id.Local() == local:
@@ -170,6 +200,7 @@ func (s *State) putConsumer(config *jsapi.ConsumerConfig, action jsapi.ConsumerA
 	c = &Consumer{id: ConsumerID(clock.made<<1 | flag(local)), config: config, created: clock.now}
 	s.addConsumer(c)
 	c.start()
+	c.beginOrder(nil)
 	c.paused = c.pauseEnd() > clock.now
 	c.unsaved.config = true
 	c.changed()
@@ -184,7 +215,7 @@ func (s *State) addConsumer(c *Consumer) {
 		s.byID, s.byName, s.views = map[ConsumerID]*Consumer{}, map[string]*Consumer{}, map[string]*view{}
 	}
 	s.byID[c.id], s.byName[c.Name()] = c, c
-	c.stream, c.sample = s, uint64(c.config.SamplePercent())
+	c.stream, c.sample, c.queue = s, uint64(c.config.SamplePercent()), c.config.Queue()
 	c.clock().count++
 	s.join(c)
 }
@@ -259,10 +290,19 @@ func (s *State) updateConsumer(c *Consumer, config *jsapi.ConsumerConfig, action
 		return err
 	}
 	c.catchUp()
-	c.config, c.sample, c.unsaved.config = config, uint64(config.SamplePercent()), true
+	queue := config.Queue()
+	rekeyed := !queue.SameKeys(&c.queue)
+	if rekeyed && c.order != nil && (c.order.parked > 0 || c.unacked.len > 0) {
+		return jsapi.ErrConsumerCreate.Withf("metadata key %q can not be changed while messages are unacknowledged or wait for their keys", jsapi.OrderByKey)
+	}
+	c.config, c.sample, c.queue, c.unsaved.config = config, uint64(config.SamplePercent()), queue, true
+	if rekeyed {
+		c.beginOrder(c.endOrder())
+	}
 	if !slices.Equal(config.Filters(), old.Filters()) {
 		s.refilter(c)
 	}
+	c.listLetters()
 	c.rebuildTimers()
 	c.changed()
 	c.report(ConsumerUpdated, nil)
@@ -273,9 +313,11 @@ func (s *State) updateConsumer(c *Consumer, config *jsapi.ConsumerConfig, action
 // go of what the filters now shut out, so that it never delivers outside them.
 func (s *State) refilter(c *Consumer) {
 	before, from := index.Select(c.view.filters), c.neededFrom()
+	heads := c.endOrder()
 	s.leave(c)
 	s.join(c)
 	c.dropUnmatched()
+	c.beginOrder(heads)
 	s.releaseFrom(before, from)
 }
 
@@ -292,7 +334,7 @@ func (c *Consumer) dropUnmatched() {
 
 // neededFrom returns a sequence below which c needs nothing.
 func (c *Consumer) neededFrom() uint64 {
-	from := c.next
+	from := slices.Min(append(c.order.heads(), c.next))
 	for _, f := range []*flight{c.unacked.first(), c.dead.first()} {
 		if f != nil {
 			from = min(from, f.seq)
@@ -311,6 +353,8 @@ func (s *State) deleteConsumer(c *Consumer) {
 	s.recent, c.watched = nil, false
 	if !c.id.Local() {
 		s.forgetParts(c)
-		s.releaseFrom(index.Select(c.view.filters), c.neededFrom())
+		from := c.neededFrom()
+		c.endOrder()
+		s.releaseFrom(index.Select(c.view.filters), from)
 	}
 }

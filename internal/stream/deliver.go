@@ -17,8 +17,22 @@ func (c *Consumer) deliver(demand Demand) (count uint64, stop Stop) {
 		return 0, StopPaused
 	}
 	s, now, budget := c.stream, c.clock().now, demand.MaxBytes
+	// Only a consumer that may have to pass messages over pays for choosing among them.
+	choice := choice{foreign: c.foreignAhead(), passes: maxPasses}
+	choosy := c.order != nil || choice.foreign > 0
+	if c.config.AckPolicy == jsapi.AckNone {
+		demand.Shares = nil // nobody holds anything
+	}
+	c.crew.deal(demand.Shares)
 	for ; count < uint64(demand.MaxMsgs) && (demand.MaxBytes == 0 || budget > 0); count++ {
-		d := Delivery{Consumer: c.id, ConsumerSeq: c.delivered + 1, Pending: c.Pending(), Count: 1}
+		d := Delivery{Consumer: c.id, ConsumerSeq: c.delivered + 1, Pending: c.unseen() + c.Parked() - choice.foreign, Count: 1}
+		var to *hand
+		if len(demand.Shares) > 0 {
+			if to = c.crew.next(c.queue.Prefetch); to == nil {
+				return count, StopPrefetch
+			}
+			d.Share = to.share
+		}
 		var m index.Ref
 		again := c.firstDue()
 		switch limit := c.config.MaxAckPending; {
@@ -29,6 +43,12 @@ func (c *Consumer) deliver(demand Demand) (count uint64, stop Stop) {
 			return count, StopDrained
 		case limit > 0 && c.unacked.len >= limit:
 			return count, StopAckPending
+		case choosy:
+			var found bool
+			if m, stop, found = c.choose(&choice); !found {
+				return count, stop
+			}
+			d.Pending--
 		default:
 			m = c.peek()
 			d.Pending--
@@ -46,28 +66,84 @@ func (c *Consumer) deliver(demand Demand) (count uint64, stop Stop) {
 
 		s.fx.Deliveries = append(s.fx.Deliveries, d)
 		c.delivered, c.lastDelivery = d.ConsumerSeq, now
+		var holder uint16
+		if to != nil {
+			holder = c.crew.give(to)
+		}
 		if again != nil {
+			again.holder = holder
 			c.setDeliveries(again, d.Count)
 			c.move(again, sent, now)
-		} else {
-			c.sendFirst(&d, now)
+			continue
 		}
+		if c.order != nil {
+			c.order.take(choice.key, m)
+		}
+		c.sendFirst(flight{seq: d.Seq, consumerSeq: d.ConsumerSeq, at: now, deliveries: 1, stage: fresh, holder: holder})
 	}
 	return count, StopFilled
 }
 
-// sendFirst moves c past the message that peek gave.
-func (c *Consumer) sendFirst(d *Delivery, now int64) {
-	c.next, c.pending = d.Seq+1, d.Pending
-	if len(c.lasts) > 0 {
-		c.passLast()
+// maxPasses bounds the messages that one Deliver passes over, so that a long backlog does not hold the stream up.
+const maxPasses = 1 << 16
+
+// choice is what one Deliver keeps between calls of choose.
+type choice struct {
+	foreign uint64 // messages ahead that are for other consumers
+	passes  int    // left
+	key     *key   // of the chosen message
+}
+
+// choose is peek for a consumer that cannot give every message in turn. It moves c past those that it cannot.
+func (c *Consumer) choose(ch *choice) (m index.Ref, stop Stop, found bool) {
+	if c.order != nil {
+		if m, ch.key = c.order.firstReady(); ch.key != nil {
+			return m, stop, true
+		}
 	}
-	if c.config.AckPolicy != jsapi.AckNone {
-		c.unacked.insert(flight{seq: d.Seq, consumerSeq: d.ConsumerSeq, at: now, deliveries: 1, stage: fresh})
+	for ; c.unseen() > ch.foreign; ch.passes-- {
+		if ch.passes == 0 {
+			return m, StopFilled, false
+		}
+		switch m = c.peek(); {
+		case c.foreign(m.Seq()):
+			if ch.foreign--; c.unacked.len == 0 {
+				c.floor.Stream = m.Seq()
+			}
+		case c.order == nil:
+			return m, stop, true
+		default:
+			if ch.key = c.order.keyOf(m); ch.key.idle() {
+				return m, stop, true
+			}
+			c.order.park(ch.key, m.Seq())
+		}
+		c.pass(m.Seq())
+	}
+	return m, StopKeys, false
+}
+
+// sendFirst records a first delivery.
+func (c *Consumer) sendFirst(f flight) {
+	if f.seq < c.next { // it was parked
+		f.stage = sent
+		c.insertLate(f)
 		return
 	}
-	c.floor = Position{Stream: d.Seq, Consumer: d.ConsumerSeq}
-	c.stream.release(d.Seq)
+	if c.pass(f.seq); c.config.AckPolicy != jsapi.AckNone {
+		c.unacked.insert(f)
+		return
+	}
+	c.floor = Position{Stream: f.seq, Consumer: f.consumerSeq}
+	c.stream.release(f.seq)
+}
+
+// pass moves c past the message that peek gave.
+func (c *Consumer) pass(seq uint64) {
+	c.next = seq + 1
+	if c.pending--; len(c.lasts) > 0 {
+		c.passLast()
+	}
 }
 
 func (c *Consumer) passLast() {
@@ -76,7 +152,7 @@ func (c *Consumer) passLast() {
 	}
 }
 
-// peek returns the next message for a first delivery. Pending must just have said that there is one.
+// peek returns the next message for a first delivery. unseen must just have said that there is one.
 func (c *Consumer) peek() index.Ref {
 	msgs, v := &c.stream.msgs, c.view
 	for ; len(c.lasts) > 0; c.passLast() {

@@ -36,7 +36,7 @@ func (s *State) Digest() uint64 {
 			continue
 		}
 		buf = flat.AppendNumbers(buf, uint64(c.id), uint64(c.created), c.upTo, c.Pending())
-		buf = append(append(buf, mustJSON(c.config)...), c.encodeState()...)
+		buf = append(c.encodeNotes(append(buf, mustJSON(c.config)...)), c.encodeState()...)
 		drain(0)
 	}
 	return sum.Sum64()

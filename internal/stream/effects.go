@@ -20,6 +20,8 @@ type Effects struct {
 	Removed []Removal
 	// Emptied, unless zero, says that all messages below it went at once. They are not in Removed.
 	Emptied uint64
+	// Dropped counts the messages that went for a limit or their age. Consumers may have missed them.
+	Dropped int
 	// Deliveries holds those of each Deliver command in turn; its outcome says how many.
 	Deliveries []Delivery
 	Events     []Event
@@ -42,6 +44,7 @@ type Outcome struct {
 	Op        Op
 	Duplicate bool
 	Stop      Stop // why a Deliver ended
+	Passed    bool // a Deliver moved past messages that it could not give
 	counted   bool
 }
 
@@ -56,6 +59,8 @@ const (
 	StopTooLarge               // the next message would pass MaxBytes
 	StopNotYet                 // the next message is later than NotAfter
 	StopPaused                 // the consumer is paused
+	StopKeys                   // all that is left waits for its key
+	StopPrefetch               // no share can take more
 )
 
 // Stored is a message that the stream took.
@@ -86,6 +91,7 @@ type Delivery struct {
 	Time        int64  // when the message was stored
 	Count       uint32 // 1 for a first delivery
 	Size        uint32 // what it counts toward MaxBytes
+	Share       uint16 // the place among Demand.Shares of the one that gets it
 }
 
 // EventKind says what an Event reports.

@@ -12,6 +12,7 @@ func (s *State) expire() {
 	}
 	s.ids.expire(s.now, s.config.DuplicateWindow)
 	if s.allExpired() {
+		s.condemnAll()
 		s.empty(s.lastSeq + 1)
 	}
 	for m, at := s.firstToExpire(); at != 0 && at <= s.now; m, at = s.firstToExpire() {

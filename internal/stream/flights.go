@@ -18,6 +18,7 @@ const (
 	sent                 // its wait began at some other time
 	delayed              // refused by the client, and due at a set time
 	due                  // to be delivered again
+	behind               // revived, and waiting for its key
 	spent                // out of deliveries
 )
 
@@ -25,9 +26,10 @@ const (
 type flight struct {
 	seq         uint64
 	consumerSeq uint64 // of its first delivery
-	at          int64  // when its wait began or, if delayed, ends
+	at          int64  // when its wait began or, if delayed, ends; if spent, its ticket
 	deliveries  uint32
 	stage       stage
+	holder      uint16 // its slot in the crew, or 0
 }
 
 // flights is a set of flights in order of sequence. They mostly come in that

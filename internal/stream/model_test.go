@@ -33,6 +33,7 @@ type modelMsg struct {
 	time    int64
 	subject string
 	cost    uint64
+	to      stream.ConsumerID // if it is for one alone
 }
 
 type modelID struct {
@@ -47,6 +48,9 @@ type modelConsumer struct {
 	delivered uint64
 	skip      map[uint64]bool // passed over by last_per_subject
 	flights   map[uint64]*modelFlight
+	parked    map[uint64]bool
+	noted     []uint64 // terminated
+	missed    uint64
 }
 
 type modelFlight struct {
@@ -54,12 +58,15 @@ type modelFlight struct {
 	since     int64
 	until     int64 // of a delayed nak
 	due, dead bool
+	behind    bool
+	holder    stream.Worker
 }
 
 // publication is a publish and what its header asks for.
 type publication struct {
 	subject, id, rollup string
 	size                int
+	to                  stream.ConsumerID
 	lastSeq, lastOn     *uint64
 }
 
@@ -126,6 +133,7 @@ func (m *model) removeIf(gone func(modelMsg) bool) (n uint64) {
 		}
 		return true
 	})
+	m.promote()
 	return n
 }
 
@@ -142,7 +150,7 @@ func (m *model) advance(now int64) {
 			if steps := c.config.Backoff; len(steps) > 0 {
 				wait = steps[min(max(int(f.count), 1), len(steps))-1]
 			}
-			if !f.due && !f.dead && cmp.Or(f.until, f.since+int64(wait)) <= m.now {
+			if !f.due && !f.dead && !f.behind && cmp.Or(f.until, f.since+int64(wait)) <= m.now {
 				m.retry(c, f)
 			}
 		}
@@ -150,9 +158,10 @@ func (m *model) advance(now int64) {
 }
 
 func (m *model) retry(c *modelConsumer, f *modelFlight) {
-	f.dead = c.config.MaxDeliver > 0 && int(f.count) >= c.config.MaxDeliver
+	f.dead, f.holder = c.config.MaxDeliver > 0 && int(f.count) >= c.config.MaxDeliver, stream.Worker{}
 	if f.due = !f.dead; f.dead {
 		m.gaveUp++
+		m.promote()
 	}
 }
 
@@ -163,20 +172,25 @@ func (m *model) enforce() {
 		for _, msg := range m.msgs {
 			left[msg.subject]++
 		}
-		m.removeIf(func(msg modelMsg) bool {
+		m.drop(func(msg modelMsg) bool {
 			left[msg.subject]--
 			return left[msg.subject] >= c.MaxMsgsPerSubject
 		})
 	}
 	for c.MaxMsgs > 0 && len(m.msgs) > int(c.MaxMsgs) || c.MaxBytes > 0 && m.bytes() > uint64(c.MaxBytes) {
-		m.removeAll([]modelMsg{m.msgs[0]})
+		first := m.msgs[0]
+		m.drop(func(msg modelMsg) bool { return msg == first })
 	}
-	m.removeIf(func(msg modelMsg) bool { return c.MaxAge > 0 && msg.time+int64(c.MaxAge) <= m.now })
+	m.drop(func(msg modelMsg) bool { return c.MaxAge > 0 && msg.time+int64(c.MaxAge) <= m.now })
 	maps.DeleteFunc(m.ids, func(_ string, id modelID) bool { return id.at+int64(c.DuplicateWindow) <= m.now })
 }
 
 func (c *modelConsumer) wants(msg modelMsg) bool {
-	return msg.seq >= c.next && !c.skip[msg.seq] && matches(c.config.Filters(), msg.subject)
+	return (msg.seq >= c.next || c.parked[msg.seq]) && !c.skip[msg.seq] && c.takes(msg)
+}
+
+func (c *modelConsumer) takes(msg modelMsg) bool {
+	return (msg.to == 0 || msg.to == c.id) && matches(c.config.Filters(), msg.subject)
 }
 
 func (m *model) needed(msg modelMsg) bool {
@@ -197,7 +211,7 @@ func (m *model) publish(p publication) stream.Outcome {
 	if p.lastOn != nil && *p.lastOn != lastSeq(same) || p.lastSeq != nil && *p.lastSeq != m.lastSeq {
 		return stream.Outcome{Err: jsapi.ErrWrongLastSeq}
 	}
-	msg := modelMsg{seq: m.lastSeq + 1, time: max(m.now, m.lastTime+1), subject: p.subject, cost: uint64(30 + len(p.subject) + p.size)}
+	msg := modelMsg{seq: m.lastSeq + 1, time: max(m.now, m.lastTime+1), subject: p.subject, to: p.to, cost: uint64(30 + len(p.subject) + p.size)}
 	if h := p.header(); h != nil {
 		msg.cost += uint64(4 + len(h))
 	}
@@ -253,12 +267,14 @@ func (m *model) putConsumer(config jsapi.ConsumerConfig) stream.Outcome {
 				}
 			}
 			c.config = config
+			m.repark(c)
+			m.promote()
 			m.dropUnneeded()
 			return stream.Outcome{}
 		}
 	}
 	m.made++
-	c := &modelConsumer{id: stream.ConsumerID(2 * m.made), config: config, flights: map[uint64]*modelFlight{}, skip: map[uint64]bool{}}
+	c := &modelConsumer{id: stream.ConsumerID(2 * m.made), config: config, flights: map[uint64]*modelFlight{}, skip: map[uint64]bool{}, parked: map[uint64]bool{}}
 	switch mine := m.matching(config.Filters()...); config.DeliverPolicy {
 	case jsapi.DeliverLast:
 		c.next = lastSeq(mine)
@@ -307,24 +323,39 @@ func (c *modelConsumer) unacked() []uint64 {
 }
 
 func (m *model) ready(c *modelConsumer) int {
-	fresh := len(m.pending(c))
+	fresh := m.candidates(c)
 	if limit := c.config.MaxAckPending; limit > 0 {
 		fresh = min(fresh, max(0, limit-len(c.unacked())))
 	}
 	return fresh + len(c.seqs(func(f *modelFlight) bool { return f.due }))
 }
 
-func (m *model) deliver(c *modelConsumer, most int) stream.Outcome {
-	n := min(most, m.ready(c))
-	for range n {
-		c.delivered++
-		d, pending := stream.Delivery{Consumer: c.id, ConsumerSeq: c.delivered}, m.pending(c)
+func (m *model) deliver(c *modelConsumer, most int, shares []stream.Share) stream.Outcome {
+	n, turn, shares := 0, 0, slices.Clone(shares)
+	for ; n < most && m.ready(c) > 0; n++ {
+		d, pending, holder := stream.Delivery{Consumer: c.id, ConsumerSeq: c.delivered + 1}, m.pending(c), stream.Worker{}
+		if len(shares) > 0 && c.config.AckPolicy != jsapi.AckNone {
+			limit := cmp.Or(c.config.Queue().Prefetch, 1<<30)
+			hasRoom := func(s stream.Share) bool { return s.Max > 0 && len(c.held(s.Worker)) < limit }
+			if !slices.ContainsFunc(shares, hasRoom) {
+				break
+			}
+			for !hasRoom(shares[turn%len(shares)]) {
+				turn++
+			}
+			d.Share, turn = uint16(turn%len(shares)), turn+1
+			holder = shares[d.Share].Worker
+			shares[d.Share].Max--
+		}
 		if due := c.seqs(func(f *modelFlight) bool { return f.due }); len(due) > 0 {
 			d.Seq, d.Count, d.Pending = due[0], c.flights[due[0]].count+1, uint64(len(pending))
+		} else if seq, found := m.firstFree(c); found {
+			d.Seq, d.Count, d.Pending = seq, 1, uint64(len(pending)-1)
 		} else {
-			d.Seq, d.Count, d.Pending, c.next = pending[0].seq, 1, uint64(len(pending)-1), pending[0].seq+1
+			break
 		}
-		c.flights[d.Seq] = &modelFlight{count: d.Count, since: m.now}
+		c.delivered++
+		c.flights[d.Seq] = &modelFlight{count: d.Count, since: m.now, holder: holder}
 		m.deliveries = append(m.deliveries, d)
 		if c.config.AckPolicy == jsapi.AckNone {
 			m.ack(c, d.Seq)
@@ -344,7 +375,7 @@ func (m *model) ack(c *modelConsumer, upTo uint64) {
 }
 
 func (m *model) nak(c *modelConsumer, seq uint64, delay time.Duration) {
-	if f := c.flights[seq]; f != nil && !f.dead {
+	if f := c.flights[seq]; f != nil && !f.dead && !f.behind {
 		if m.retry(c, f); delay > 0 && !f.dead {
 			f.due, f.until = false, m.now+int64(delay)
 		}
@@ -352,7 +383,7 @@ func (m *model) nak(c *modelConsumer, seq uint64, delay time.Duration) {
 }
 
 func (m *model) progress(c *modelConsumer, seq uint64) {
-	if f := c.flights[seq]; f != nil && !f.dead {
-		*f = modelFlight{count: f.count, since: m.now}
+	if f := c.flights[seq]; f != nil && !f.dead && !f.behind {
+		*f = modelFlight{count: f.count, since: m.now, holder: f.holder}
 	}
 }

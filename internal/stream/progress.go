@@ -13,6 +13,10 @@ type Progress struct {
 	Pending   map[uint64]InFlight `json:"pending,omitempty"`
 	// Redelivered counts deliveries after the first. A message that is here but not pending ran out of them.
 	Redelivered map[uint64]uint64 `json:"redelivered,omitempty"`
+	// Parked has, for each key of an ordered consumer, the first message that was passed over and not yet delivered.
+	Parked []uint64 `json:"dotbus_parked,omitempty"`
+	// Terminated has the reasons of messages that were terminated, and have yet to become dead letters.
+	Terminated map[uint64]string `json:"dotbus_terminated,omitempty"`
 }
 
 // Position is a place in a consumer's own deliveries and in the stream.
@@ -37,7 +41,8 @@ func (c *Consumer) Delivered() (consumerSeq, streamSeq uint64) {
 func (c *Consumer) Progress() *Progress {
 	c.catchUp()
 	p := &Progress{
-		Delivered: Position{Consumer: c.delivered, Stream: c.next - 1}, AckFloor: c.floor,
+		Delivered: Position{Consumer: c.delivered, Stream: c.next - 1}, AckFloor: c.ackFloor(),
+		Parked: c.order.heads(), Terminated: maps.Clone(c.failures.reasons),
 		Pending: map[uint64]InFlight{}, Redelivered: map[uint64]uint64{},
 	}
 	for f := range c.unacked.all() {
@@ -65,6 +70,8 @@ func (b *Batch) ImportConsumer(id ConsumerID, p *Progress) {
 // adopt takes what is usable of a Progress, which may come from anywhere.
 func (c *Consumer) adopt(p *Progress) {
 	from := c.neededFrom()
+	c.endOrder()
+	c.crew, c.failures.reasons, c.failures.notes, c.failures.letters = crew{}, nil, nil, nil
 	c.next, c.delivered = min(p.Delivered.Stream, maxSeq)+1, p.Delivered.Consumer
 	c.floor = Position{Consumer: min(p.AckFloor.Consumer, c.delivered), Stream: min(p.AckFloor.Stream, c.next-1)}
 	c.unacked, c.dead, c.lasts, c.upTo, c.unsaved.config = flights{}, flights{}, nil, 0, true
@@ -75,12 +82,17 @@ func (c *Consumer) adopt(p *Progress) {
 		}
 	}
 	for _, seq := range slices.Sorted(maps.Keys(p.Redelivered)) {
-		if f := (flight{seq: seq, deliveries: deliveries(seq), stage: spent}); seq < c.next && c.unacked.find(seq) == nil && c.exhausted(&f) {
-			c.dead.insert(f)
+		reason, terminated := p.Terminated[seq]
+		if f := (flight{seq: seq, deliveries: deliveries(seq), stage: spent}); seq < c.next && c.unacked.find(seq) == nil && (terminated || c.exhausted(&f)) {
+			c.stamp(&f)
+			if c.dead.insert(f); terminated {
+				c.setReason(seq, reason)
+			}
 		}
 	}
 	c.rebuildTimers()
 	c.dropUnmatched()
+	c.beginOrder(p.Parked)
 	c.forgetCaches()
 	c.stream.releaseFrom(c.view.selection, from)
 }

@@ -152,9 +152,9 @@ func (s *State) store(m *incoming, seq uint64, time int64) (uint64, *jsapi.Error
 		s.empty(seq)
 		id, count = s.msgs.Intern(m.subject), 0
 	case m.rollup == rollupSubject:
-		s.evict(id, count)
+		s.evict(id, count, false)
 	case s.subjectFull(count):
-		s.evict(id, 1)
+		s.evict(id, 1, true)
 	}
 	if stored := s.msgs.Append(seq, time, id, uint32(m.size()), uint32(len(m.header))); len(m.header) > 0 {
 		s.mark(stored, m)

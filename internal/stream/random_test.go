@@ -62,6 +62,7 @@ func (tr *trial) drawConsumer(t *rapid.T) jsapi.ConsumerConfig {
 	if c.DeliverPolicy != jsapi.DeliverLastPerSubject || c.AckWait == 0 {
 		c.FilterSubjects = pick(t, nil, nil, []string{"a.x"}, []string{"a.*"}, []string{"*.x", "a.*"}, []string{"b.y", "c", "c.>"})
 	}
+	drawQueue(t, &c, c.AckWait == 0)
 	c.AckWait, c.MaxDeliver = pick(t, time.Second, 5*time.Second), pick(t, -1, 1, 3)
 	c.Backoff = pick(t, nil, nil, []time.Duration{time.Second, 4 * time.Second})
 	if c.AckPolicy != jsapi.AckNone {
@@ -125,11 +126,13 @@ func (tr *trial) streamCommand(t *rapid.T) {
 func (tr *trial) consumerCommand(t *rapid.T, c *modelConsumer) {
 	b, out := &tr.leader.Batch, stream.Outcome{}
 	seq := pick(t, append(slices.Sorted(maps.Keys(c.flights)), upTo(t, tr.lastSeq+1))...)
-	switch pick(t, "deliver", "deliver", "deliver", "deliver", "ack", "ack", "ack", "nak", "progress", "term", "delete") {
+	switch pick(t, "deliver", "deliver", "deliver", "deliver", "ack", "ack", "ack", "nak", "progress", "term", "term", "queue", "queue", "delete") {
+	case "queue":
+		out = tr.queueCommand(t, c)
 	case "deliver":
-		most := pick(t, 1, 3, 100)
-		b.Deliver(c.id, stream.Demand{MaxMsgs: most})
-		out = tr.deliver(c, most)
+		most, shares := pick(t, 1, 3, 100), drawShares(t)
+		b.Deliver(c.id, stream.Demand{MaxMsgs: most, Shares: shares})
+		out = tr.deliver(c, most, shares)
 	case "ack":
 		b.Ack(c.id, seq)
 		tr.ack(c, seq)
@@ -141,9 +144,9 @@ func (tr *trial) consumerCommand(t *rapid.T, c *modelConsumer) {
 		b.Progress(c.id, seq)
 		tr.progress(c, seq)
 	case "term":
-		if b.Term(c.id, seq, nil); c.flights[seq] != nil {
-			tr.ack(c, seq)
-		}
+		b.Term(c.id, seq, []byte("why"))
+		tr.term(c, seq)
+		tr.promote()
 	case "delete":
 		b.DeleteConsumer(c.id)
 		tr.deleteConsumer(c)
@@ -160,6 +163,7 @@ func (tr *trial) entry(t *rapid.T) {
 	}
 	tr.want = []stream.Outcome{{}}
 	tr.leader.Tick()
+	tr.postLetters(t)
 	for range upTo(t, 5) {
 		if len(tr.consumers) > 0 && pick(t, true, false) {
 			tr.consumerCommand(t, pick(t, tr.consumers...))
@@ -258,6 +262,13 @@ func (tr *trial) checkState(t *rapid.T) {
 		same(t, "pending, unacknowledged, redelivered and ready",
 			[]int{int(info.NumPending), info.NumAckPending, info.NumRedelivered, consumer.Ready()},
 			[]int{len(tr.pending(c)), len(unacked), len(c.seqs(func(f *modelFlight) bool { return f.count > 1 })), tr.ready(c)})
+		tr.checkQueue(t, c, consumer)
+		for _, msg := range tr.pending(c) {
+			if c.parked[msg.seq] {
+				unacked = slices.Sorted(slices.Values(append(unacked, msg.seq)))
+				break
+			}
+		}
 		floor := info.AckFloor
 		if len(unacked) > 0 && floor.Stream >= unacked[0] || len(unacked) == 0 && (floor.Stream != info.Delivered.Stream || floor.Consumer != c.delivered) {
 			t.Fatalf("the ack floor is %+v with %v unacknowledged of %+v", floor, unacked, info.Delivered)

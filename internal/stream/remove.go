@@ -20,22 +20,34 @@ func (s *State) remove(m index.Ref) {
 func (s *State) unlist(m index.Ref, withSubject bool) {
 	seq, id := m.Seq(), m.Subject()
 	s.fx.Removed = append(s.fx.Removed, Removal{Seq: seq, Size: m.Size()})
+	if len(s.ordered) > 0 {
+		s.forewarn(m)
+	}
+	if len(s.addressed) > 0 {
+		s.dropAddress(seq)
+	}
 	s.msgs.Remove(m)
 	s.notes.drop(seq)
 	s.retract(seq, id, withSubject)
 }
 
-// evict removes the n oldest messages of a subject that is about to get a new one.
-func (s *State) evict(id index.SubjectID, n uint64) {
+// evict removes the n oldest messages of a subject that is about to get a new one:
+// for a limit, or because the new one replaces them.
+func (s *State) evict(id index.SubjectID, n uint64, forLimit bool) {
 	for range n {
 		first, _, _ := s.msgs.Span(id)
 		m, _ := s.msgs.Get(first)
+		if forLimit {
+			s.condemn(m)
+		}
 		s.unlist(m, false)
 	}
 }
 
 // empty removes every message. The next will be at first or above.
 func (s *State) empty(first uint64) {
+	s.forewarnAll()
+	s.addressed = nil
 	s.msgs.Clear()
 	s.notes.clear()
 	s.ttls.heap, s.schedules.heap = nil, nil
@@ -47,6 +59,7 @@ func (s *State) empty(first uint64) {
 func (s *State) trim() {
 	for s.checkLimits(s.msgs.Len(), s.Bytes()) != nil {
 		m, _ := s.msgs.First()
+		s.condemn(m)
 		s.remove(m)
 	}
 }
@@ -67,6 +80,7 @@ func (s *State) trimSubjects() {
 	slices.Sort(excess)
 	for _, seq := range excess {
 		m, _ := s.msgs.Get(seq)
+		s.condemn(m)
 		s.remove(m)
 	}
 }

@@ -51,6 +51,7 @@ func TestReplicasAgree(t *testing.T) {
 		var ids []stream.ConsumerID
 		for i := range 3 {
 			config := worker(strconv.Itoa(i), pick(t, someFilters...))
+			drawQueue(t, &config, true)
 			leader.PutConsumer(&config, jsapi.CreateOnly, 0)
 			ids = append(ids, commit().Consumer)
 		}
@@ -96,10 +97,12 @@ func TestReplicasAgree(t *testing.T) {
 			"drain": func(t *rapid.T) {
 				c := leader.ConsumerByID(pick(t, ids...))
 				_, at := c.Delivered()
-				same(t, "pending", c.Pending(), leader.Count(c.Config().FilterSubject, at+1))
+				same(t, "pending", c.Pending(), leader.Count(c.Config().FilterSubject, at+1)+c.Parked())
 				want := c.Ready()
 				leader.Deliver(c.ID(), stream.Demand{MaxMsgs: 1000})
-				same(t, "deliveries", commit().Count, uint64(want))
+				if got := commit().Count; !c.Queue().Ordered || got > uint64(want) {
+					same(t, "deliveries", got, uint64(want))
+				}
 			},
 			"restart": func(*rapid.T) { follower.restart() },
 		})

@@ -6,7 +6,7 @@ import "github.com/dotbus/dotbus/internal/jsapi"
 func (c *Consumer) reset(seq uint64) (uint64, *jsapi.Error) {
 	s := c.stream
 	if seq == 0 {
-		seq = max(c.floor.Stream+1, s.purgedBelow)
+		seq = max(c.ackFloor().Stream+1, s.purgedBelow)
 	} else if err := c.checkReset(seq); err != nil {
 		return 0, err
 	}
@@ -21,9 +21,12 @@ func (c *Consumer) reset(seq uint64) (uint64, *jsapi.Error) {
 		c.lasts, c.unsaved.config = append(again, c.lasts...), true
 	}
 	c.next, c.delivered, c.floor = seq, 0, Position{Stream: seq - 1}
-	c.unacked = flights{}
+	c.endOrder()
+	c.unacked, c.crew = flights{}, crew{}
 	// What it gave up on stays on record, or an interest stream would drop it unseen.
 	c.loseIf(func(dead uint64) bool { return dead >= seq })
+	c.dropNotes(func(noted uint64) bool { return noted >= seq })
+	c.beginOrder(nil)
 	c.rebuildTimers()
 	c.forgetCaches()
 	c.report(ConsumerReset, nil)

@@ -11,7 +11,15 @@ import (
 // needs reports whether c, whose filters match a live message, has yet to settle it.
 // One that ran out of deliveries is not settled, and so is never lost unseen.
 func (c *Consumer) needs(seq uint64) bool {
-	return c.wants(seq) || c.flight(seq) != nil
+	if c.wants(seq) {
+		return !c.foreign(seq)
+	}
+	if c.Parked() > 0 {
+		if m, ok := c.stream.msgs.Get(seq); ok && c.order.holds(m) {
+			return true
+		}
+	}
+	return c.flight(seq) != nil
 }
 
 // wantedByAny reports whether some consumer needs the message at seq.

@@ -38,6 +38,9 @@ type State struct {
 	ttls, schedules agenda
 	staged          staging
 
+	senders   map[string]int64 // of dead letters, and the last ticket of each
+	addressed []address        // in order
+
 	consumers
 	unsaved unsaved
 
@@ -180,6 +183,11 @@ func (s *State) run(d *decoder, out *Outcome) {
 		}
 		if s.accepts(d, out) {
 			s.fire(due, next, m, out)
+		}
+	case OpLetter:
+		mark, m := Postmark{Ticket: int64(d.Number()), After: int64(d.Number()), Sender: string(d.Bytes())}, incoming{}
+		if d.message(&m); s.accepts(d, out) {
+			s.storeLetter(mark, &m, out)
 		}
 	case OpLose:
 		if seq := d.Number(); s.accepts(d, out) {

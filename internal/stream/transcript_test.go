@@ -204,7 +204,7 @@ func (p *player) runOnConsumer(verb string, c *stream.Consumer, args []string) (
 	case "progress":
 		p.Progress(c.ID(), number(args[0]))
 	case "undeliver":
-		p.Undeliver(c.ID(), number(args[0]))
+		p.Undeliver(c.ID(), number(args[0]), 0)
 	case "pause":
 		p.PauseConsumer(c.ID(), time.Unix(0, p.now).Add(must(time.ParseDuration(args[0]))))
 	case "reset":
@@ -248,7 +248,7 @@ func (p *player) wait(d time.Duration) {
 }
 
 var (
-	stops  = []string{"", "drained", "at max_ack_pending", "too large", "not yet", "paused"}
+	stops  = []string{"", "drained", "at max_ack_pending", "too large", "not yet", "paused", "keys are taken", "at prefetch"}
 	events = map[stream.EventKind]string{stream.MaxDeliveries: "out of deliveries", stream.Terminated: "terminated", stream.AckSampled: "sampled"}
 )
 

@@ -54,6 +54,7 @@ func (s *State) readTTL(m *incoming, h *directives) *jsapi.Error {
 
 // removeExpired removes a message for its age. If that empties its subject, a marker says so.
 func (s *State) removeExpired(m index.Ref) {
+	s.condemn(m)
 	ttl := s.config.SubjectDeleteMarkerTTL
 	if _, _, count := s.msgs.Span(m.Subject()); ttl <= 0 || count > 1 || m.Mark(index.Value) == isMarker {
 		s.remove(m)

@@ -28,6 +28,7 @@ type view struct {
 	arrived uint64   // matching messages stored since the view was made
 	latest  uint64   // the last of them
 	gone    []uint64 // matching messages removed since all members caught up
+	dropped []uint64 // those of them that went for a limit or their age; see missed.go
 
 	// Watched members that wait for a message, and for room under max_ack_pending.
 	// The latter's unacknowledged messages all lie in [blockedFrom, blockedTo).
@@ -59,7 +60,7 @@ func (s *State) join(c *Consumer) {
 			s.unfiltered = v
 		}
 	}
-	c.view, c.member = v, len(v.members)
+	c.view, c.member, c.seenDropped = v, len(v.members), len(v.dropped)
 	v.members = append(v.members, c)
 	c.forgetCaches()
 }
@@ -154,6 +155,7 @@ func (s *State) retract(seq uint64, id index.SubjectID, withSubject bool) {
 
 func (s *State) retractAll() {
 	for _, v := range s.views {
+		v.tally()
 		v.gone = nil
 		for _, c := range v.members {
 			c.forgetCaches()
@@ -172,6 +174,7 @@ func (s *State) unblock(v *view) {
 
 // flush brings every member up to date and empties the list of removals.
 func (v *view) flush() {
+	v.tally()
 	together := func(c *Consumer) bool { return c.seenGone == 0 && c.swept && c.upTo < c.next }
 	sorted := false
 	for _, c := range v.members {
@@ -210,6 +213,9 @@ func (c *Consumer) forgetCaches() {
 // catchUp accounts for the messages that left the stream. It must precede any use of c's position or flights.
 func (c *Consumer) catchUp() {
 	v := c.view
+	if c.seenDropped < len(v.dropped) {
+		c.countMissed()
+	}
 	if !c.swept {
 		c.sweep()
 		c.swept, c.seenGone = true, len(v.gone)
@@ -218,7 +224,7 @@ func (c *Consumer) catchUp() {
 		if seq < c.next {
 			c.lose(seq)
 		} else if c.wants(seq) {
-			c.pending-- // wraps until Pending adds the arrivals
+			c.pending-- // wraps until unseen adds the arrivals
 		}
 	}
 	c.seenGone = len(v.gone)
@@ -250,7 +256,10 @@ func (c *Consumer) loseIf(lost func(seq uint64) bool) {
 }
 
 // Pending returns the number of messages that c has yet to deliver for the first time.
-func (c *Consumer) Pending() uint64 {
+func (c *Consumer) Pending() uint64 { return c.unseen() + c.Parked() - c.foreignAhead() }
+
+// unseen returns the number of matching messages that c's position has yet to pass.
+func (c *Consumer) unseen() uint64 {
 	c.catchUp()
 	s, v := c.stream, c.view
 	if !c.counted {

@@ -140,7 +140,7 @@ func (c *Consumer) watch() (ready bool) {
 	case !c.watched:
 		return true
 	case c.paused: // its timer wakes it
-	case c.pending == 0:
+	case c.pending == c.foreignAhead():
 		if !c.starved {
 			c.starved, v.starved = true, append(v.starved, c)
 		}
