@@ -90,7 +90,7 @@ func compare(w workload) (verdict string) {
 	for range *rounds {
 		a, errA := measure(w, *server, w.setup)
 		b, errB := result{value: math.NaN()}, error(nil)
-		if !*alone {
+		if !*alone && !w.setup.noPeer {
 			b, errB = measure(w, *peer, w.setup.forPeer())
 		}
 		if errA != nil || errB != nil {

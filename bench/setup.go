@@ -16,6 +16,7 @@ type setup struct {
 	user        string // who new connections log in as
 	descriptors int    // limit on the open files of the server under test
 	peerSyncs   bool   // the peer runs with sync_interval: always, not with its lazy default
+	noPeer      bool   // the peer lacks the feature
 }
 
 const withStore = "jetstream { store_dir: STORE }"
@@ -56,6 +57,11 @@ func withPermissions(n int) setup {
 
 func (s setup) peerSyncing() setup {
 	s.peerSyncs = true
+	return s
+}
+
+func (s setup) withoutPeer() setup {
+	s.noPeer = true
 	return s
 }
 

@@ -54,6 +54,9 @@ type Origin struct {
 	Policy   *auth.Policy // nil allows everything
 	Internal bool         // a part of the server, not a client
 	Remote   bool         // the message arrived over a link from another node
+	// Node and Run say where ConnID is, and in which life of that node, if it came with a Remote message.
+	Node string
+	Run  uint64
 }
 
 // Drained returns nil unless the publisher is a client that has fallen behind in reading,

@@ -12,6 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
+
+	"github.com/dotbus/dotbus/internal/jsapi"
 )
 
 // streams is a client of the JetStream API.
@@ -73,13 +75,28 @@ func (s streams) consumerInfo(stream, name string) (*jetstream.ConsumerInfo, err
 
 // callAPI makes a request for which the client library has no method.
 func callAPI[Reply, Request any](s streams, subject string, request Request) (*Reply, error) {
+	return callJSON[Reply](s, jetstream.DefaultAPIPrefix+subject, request)
+}
+
+// callDotbus makes a request that only dotbus answers.
+func callDotbus[Reply, Request any](s streams, subject string, request Request) (*Reply, error) {
+	reply, err := callJSON[Reply](s, jsapi.DotbusPrefix+subject, request)
+	if errors.Is(err, nats.ErrNoResponders) {
+		err = errNotDotbus
+	}
+	return reply, err
+}
+
+var errNotDotbus = errors.New("the server does not answer " + jsapi.DotbusPrefix + " requests; this needs a dotbus server")
+
+func callJSON[Reply, Request any](s streams, subject string, request Request) (*Reply, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := s.deadline()
 	defer cancel()
-	return exchange[Reply](ctx, s, jetstream.DefaultAPIPrefix+subject, body)
+	return exchange[Reply](ctx, s, subject, body)
 }
 
 // exchange sends body and decodes the answer, which may be an error of the API.

@@ -12,6 +12,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
+
+	"github.com/dotbus/dotbus/internal/jsapi"
 )
 
 // message is a received or stored message, as --json prints it.
@@ -24,6 +26,8 @@ type message struct {
 	Headers    nats.Header `json:"headers,omitempty"`
 	Text       *string     `json:"data,omitempty"`
 	Payload    []byte      `json:"data_base64,omitempty"` // in JSON, only if it is not text
+
+	GivenUp *jsapi.DeadMsg `json:"given_up,omitempty"`
 }
 
 func liveMessage(m *nats.Msg) message {

@@ -14,9 +14,13 @@ var (
 	anyTime      = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
 )
 
-// TestREADME types the README's console blocks in order, and expects the output that they show.
-func TestREADME(t *testing.T) {
-	readme, err := os.ReadFile("../../README.md")
+func TestREADME(t *testing.T) { typeExamples(t, "../../README.md") }
+
+func TestQueuesPage(t *testing.T) { typeExamples(t, "../../docs/queues.md") }
+
+// typeExamples types a page's console blocks in order, and expects the output that they show.
+func typeExamples(t *testing.T, page string) {
+	readme, err := os.ReadFile(page)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,6 +32,9 @@ func TestREADME(t *testing.T) {
 			typed++
 			name := fmt.Sprint("step", typed)
 			command, shown, _ := strings.Cut(strings.TrimSpace(entry), "\n")
+			if strings.HasPrefix(command, "dead ls ") { // a person takes longer to type it than a letter takes to move
+				steps.WriteString("start letter consumer add DEAD letter\nfinish letter\nstart arrival consumer next DEAD letter\nfinish arrival\n")
+			}
 			fmt.Fprintf(&steps, "start %s %s\n", name, command)
 			checks := &steps
 			if strings.HasPrefix(command, "sub ") || strings.HasPrefix(command, "reply ") {
@@ -48,7 +55,7 @@ func TestREADME(t *testing.T) {
 		}
 	}
 	if typed < 10 {
-		t.Fatalf("found only %d commands in the README", typed)
+		t.Fatalf("found only %d commands in %s", typed, page)
 	}
 	dir := t.TempDir()
 	if err := os.WriteFile(filepath.Join(dir, "walkthrough.txtar"), []byte(steps.String()+atEnd.String()), 0o600); err != nil {

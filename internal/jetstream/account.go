@@ -52,6 +52,9 @@ func (a *account) configure(c *config.Account) {
 	case a.subs == nil:
 		a.bus.Store(a.service.broker.Account(a.name))
 		a.subs = append(a.subs, a.subscribe(broker.SubscribeOptions{Subject: apiPrefix + ">", Local: true}, broker.ReceiverFunc(a.serveAPI)))
+		for _, own := range []string{"CONSUMER.>", "DEAD.>"} {
+			a.subs = append(a.subs, a.subscribe(broker.SubscribeOptions{Subject: jsapi.DotbusPrefix + own, Local: true}, broker.ReceiverFunc(a.serveAPI)))
+		}
 		if domain := a.service.domain; domain != "" {
 			a.subs = append(a.subs, a.subscribe(broker.SubscribeOptions{Subject: "$JS." + domain + ".API.>", Local: true}, broker.ReceiverFunc(a.serveAPI)))
 		}

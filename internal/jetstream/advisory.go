@@ -37,6 +37,9 @@ type advisory struct {
 	PauseUntil *time.Time `json:"pause_until,omitempty"`
 	Batch      string     `json:"batch,omitempty"`
 
+	Missed      uint64 `json:"missed,omitempty"`
+	MissedTotal uint64 `json:"missed_total,omitempty"`
+
 	Group    string `json:"group,omitempty"`
 	PinnedID string `json:"pinned_id,omitempty"`
 

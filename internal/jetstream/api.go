@@ -74,7 +74,7 @@ func (a *account) serveAPI(out *broker.Batch, m *broker.Message) {
 		return
 	}
 	path := a.pathOf(m.Subject)
-	plain := len(m.Subject)-len(path) == len(apiPrefix)
+	plain := len(m.Subject)-len(path) == len(apiPrefix) || isOwn(m.Subject)
 	if bytes.HasPrefix(path, []byte("$KV.")) {
 		a.putKey(out, m, path, plain)
 		return
@@ -102,16 +102,25 @@ func (a *account) serveAPI(out *broker.Batch, m *broker.Message) {
 	case refusal != nil:
 		a.respond(out, e, m.Reply, nil, refusal)
 	case h != nil:
+		if quick && len(to.consumer) > 0 {
+			a.service.pulling(m.Origin)
+		}
 		h.door.enter(out, relay.Request, m, func() { a.run(out, m, e, to, h) })
 	default:
 		a.run(out, m, e, to, nil)
 	}
 }
 
-// pathOf returns a request's subject without the prefix, be that the plain one or the domain's.
+// isOwn reports whether a request is one that NATS does not have.
+func isOwn(subj []byte) bool { return bytes.HasPrefix(subj, []byte(jsapi.DotbusPrefix)) }
+
+// pathOf returns a request's subject without the prefix, be that the plain one, dotbus's own or the domain's.
 func (a *account) pathOf(subj []byte) []byte {
 	if path, plain := bytes.CutPrefix(subj, []byte(apiPrefix)); plain {
 		return path
+	}
+	if isOwn(subj) {
+		return subj[len(jsapi.DotbusPrefix):]
 	}
 	return subj[min(len(subj), len(apiPrefix)+len(a.service.domain)+1):]
 }
@@ -165,11 +174,17 @@ func (a *account) screen(m *broker.Message, e *endpoint, path []byte, plain bool
 	if !a.enabled() && (e == nil || !a.operates() || !e.operator && !e.withoutQuorum) {
 		return jsapi.ErrNotEnabledForAccount
 	}
-	if e == nil {
+	if e == nil || (e.like != "") != isOwn(m.Subject) {
 		return jsapi.ErrBadRequest.Withf(": %.200q is not a subject of the JetStream API", m.Subject)
 	}
 	if !meetsAPILevel(m.Header) {
 		return jsapi.ErrAPILevel
+	}
+	if e.like != "" { // rules that were written for NATS do not know these subjects
+		_, to := route(path)
+		if verdict := a.callerOf(m).Policy.Write(e.nearest(to)); verdict.Denied() {
+			return jsapi.ErrPermission.Withf("this request: %v", verdict)
+		}
 	}
 	if !plain { // naming the domain is no way around a deny rule
 		if verdict := a.callerOf(m).Policy.Write(apiPrefix + string(path)); verdict.Denied() {
@@ -268,7 +283,9 @@ func (r *request) reachLeader() *jsapi.Error {
 func (a *account) respond(out *broker.Batch, e *endpoint, to, body []byte, err *jsapi.Error) []byte {
 	head := jsapi.ReplyOf("error")
 	if e != nil {
-		head = jsapi.ReplyOf(e.kind)
+		if head = jsapi.ReplyOf(e.kind); e.like != "" {
+			head.Type = "io.dotbus.api.v1." + e.kind + "_response"
+		}
 	}
 	if head.Error = err; err != nil {
 		a.apiErrors.Add(1)

@@ -71,6 +71,9 @@ func (r *request) putConsumer(in *jsapi.ConsumerRequest) (*jsapi.ConsumerInfo, *
 		}
 		config.Creator = r.caller.Asker(r.after, entry.Holds)
 	}
+	if err := r.checkDeadLetter(config); err != nil {
+		return nil, err
+	}
 	quota := r.account.quota().MaxConsumers
 	if quota == 0 {
 		return nil, jsapi.ErrMaxConsumers

@@ -27,6 +27,10 @@ type consumer struct {
 	listener *receiver      // push.To
 	watch    *broker.Watch  // on the deliver subject
 	lanes    map[string]*lane
+	dealt    []*receiver // those that have a share in the round under way
+
+	queue      *workQueue // nil unless it has had dotbus settings
+	toldMissed uint64
 
 	queued    bool           // in hosted.ready
 	inRound   bool           // a Deliver command is under way
@@ -54,7 +58,7 @@ func (h *hosted) adopt(st *stream.State, sc *stream.Consumer, now time.Time) *co
 	c := h.byID[sc.ID()]
 	if c == nil {
 		c = &consumer{h: h, id: sc.ID(), name: sc.Name(), ackHead: ackPrefix + h.name + "." + sc.Name() + "."}
-		c.pulls.Pins = c
+		c.pulls.Pins, c.toldMissed = c, sc.Missed()
 		if sc.Config().ReplayPolicy == jsapi.ReplayOriginal {
 			c.replay = dispatch.NewReplay(now)
 		}
@@ -66,6 +70,7 @@ func (h *hosted) adopt(st *stream.State, sc *stream.Consumer, now time.Time) *co
 		h.names.Unlock()
 	}
 	c.configure(sc.Config(), now)
+	c.configureQueue(sc, now)
 	c.pump(st, now)
 	return c
 }
@@ -128,6 +133,9 @@ func (c *consumer) close(why dispatch.Status) {
 	c.closed = true
 	c.alarm.stop()
 	c.stopWatching()
+	if c.queue != nil {
+		c.queue.dismissAll()
+	}
 	c.pulls.Close(why)
 	if c.push != nil && c.push.Active() && c.push.Rules.Heartbeat > 0 && why.Is(consumerDeleted) {
 		c.push.To.Notify(why) // a client that takes heartbeats knows what to do with a status
@@ -284,7 +292,7 @@ func (h *hosted) pull(out *broker.Batch, c *consumer, m *broker.Message) {
 	}
 	caller := h.account.callerOf(m)
 	reader, asker := caller.Reader(h.name, 1), caller.Asker(1, h.setup.Load().Holds)
-	to := &receiver{c: c, subject: string(m.Reply), rights: access.Standing{Asker: asker}}
+	to := &receiver{c: c, subject: string(m.Reply), rights: access.Standing{Asker: asker}, worker: h.service.workerOf(m.Origin)}
 	served := c.locked(func(_ *stream.State, now time.Time) {
 		if c.push != nil {
 			to.Notify(pushBased)

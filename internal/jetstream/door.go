@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -82,6 +83,9 @@ func (g *gate) Deliver(out *broker.Batch, m *broker.Message) {
 	if m.Traced() && g.door.enterTraced(out, m) {
 		return
 	}
+	if g.kind == relay.Ack && len(m.Reply) > 0 && bytes.Contains(m.Payload, []byte("+NXT")) {
+		g.door.h.service.pulling(m.Origin)
+	}
 	g.door.enter(out, g.kind, m, func() { g.door.h.take(out, g.kind, m) })
 }
 
@@ -115,7 +119,7 @@ func (d *door) hold(out *broker.Batch, kind relay.Kind, m *broker.Message) {
 	if !full {
 		d.open.Store(false)
 		if d.sender != m.Origin {
-			d.sender, *d.waiting = m.Origin, appendSender(*d.waiting, m.Origin)
+			d.sender, *d.waiting = m.Origin, d.h.service.appendSender(*d.waiting, m.Origin)
 		}
 		record := relay.Message{Kind: kind, Imported: m.Imported, Subject: m.Subject, Reply: m.Reply, Header: m.Header, Payload: m.Payload}
 		*d.waiting = record.Append(*d.waiting)

@@ -2,7 +2,9 @@ package jetstream
 
 import (
 	"bytes"
+	"cmp"
 	"maps"
+	"strings"
 
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/jsapi"
@@ -41,6 +43,12 @@ var endpoints = map[string]*endpoint{
 	"CONSUMER.RESET":          {kind: "consumer_reset", names: 2, atLeader: true, audited: true, run: handle(resetConsumer)},
 	"CONSUMER.UNPIN":          {kind: "consumer_unpin", names: 2, atLeader: true, audited: true, run: handle(unpinConsumer)},
 	pullEndpoint:              {names: 2, atLeader: true, quick: pullMessages},
+
+	"CONSUMER.DIAGNOSE": {kind: "consumer_diagnose", names: 2, atLeader: true, like: "CONSUMER.INFO", run: handle(diagnoseConsumer)},
+	"DEAD.LIST":         {kind: "dead_list", names: 1, tail: true, atLeader: true, like: "CONSUMER.INFO", run: handle(listDead)},
+	"DEAD.GET":          {kind: "dead_get", names: 1, tail: true, atLeader: true, like: "STREAM.MSG.GET", run: handle(getDead)},
+	"DEAD.RETRY":        {kind: "dead_retry", names: 1, tail: true, atLeader: true, audited: true, like: "CONSUMER.RESET", run: handle(retryDead)},
+	"DEAD.DROP":         {kind: "dead_drop", names: 1, tail: true, atLeader: true, audited: true, like: "CONSUMER.RESET", run: handle(dropDead)},
 }
 
 // routes is endpoints, set late because a request that has waited is routed again.
@@ -59,6 +67,9 @@ type endpoint struct {
 	atLeader bool   // it runs where the stream's leader is
 	logged   bool   // it goes through the stream's log, so need not wait for what is ahead of it there
 	audited  bool   // it changes something, so each call is told in an advisory
+	// like marks an endpoint that NATS does not have, which is served under
+	// jsapi.DotbusPrefix alone. It names the nearest one that NATS has.
+	like string
 
 	operator      bool // it manages the whole cluster
 	withoutQuorum bool // it does not need a current catalog
@@ -68,6 +79,15 @@ type endpoint struct {
 	// quick, in place of run, handles it on the client's goroutine, and answers with
 	// messages and statuses. It must not wait.
 	quick func(h *hosted, out *broker.Batch, m *broker.Message, to address)
+}
+
+// nearest returns the subject of the request of NATS that is most like one of our own.
+func (e *endpoint) nearest(to address) string {
+	name := apiPrefix + e.like + "." + string(to.stream)
+	if consumer := string(to.consumer) + string(to.tail); strings.HasPrefix(e.like, "CONSUMER.") {
+		name += "." + cmp.Or(consumer, "_")
+	}
+	return name
 }
 
 // address is the part of a request's subject that follows the endpoint.

@@ -64,6 +64,9 @@ type hosted struct {
 	local       *localLog
 	localAlarm  alarm
 	scheduler   scheduler
+	shares      []stream.Share // room to plan a round in
+	givenUp     *givenUpLog
+	missed      missedWatch
 }
 
 // setup is a catalog entry with its transforms compiled.

@@ -23,6 +23,7 @@ type receiver struct {
 	rights access.Standing
 	barred bool // it was about to get one that it may not have
 	lane   *lane
+	worker stream.Worker // who pulled
 }
 
 // Reach says whether the receiver can take a round.
@@ -33,7 +34,7 @@ func (r *receiver) Reach() dispatch.Reach {
 	if l := r.c.lanes[r.subject]; l != nil && (l.next.messages != nil || l.stalled) {
 		return dispatch.Busy
 	}
-	return dispatch.Ready
+	return r.c.queue.reach(r.worker)
 }
 
 // maxWaitingStatuses bounds what piles up for a client that sends requests and reads nothing.

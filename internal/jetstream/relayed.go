@@ -105,14 +105,19 @@ func (r *request) again() {
 	r.host.door.hold(out, relay.Request, &broker.Message{Subject: []byte(r.subject), Reply: []byte(r.reply), Payload: r.body, Origin: r.origin})
 }
 
-func appendSender(run []byte, o *broker.Origin) []byte {
-	sender := relay.Sender{Internal: o.Internal, Conn: o.ConnID, Account: []byte(o.Account.Name()), User: []byte(o.User), Policy: o.Policy.Encoded()}
+func (s *Service) appendSender(run []byte, o *broker.Origin) []byte {
+	worker := s.workerOf(o)
+	sender := relay.Sender{
+		Internal: o.Internal, Conn: o.ConnID, Run: worker.Run, Node: []byte(worker.Node),
+		Account: []byte(o.Account.Name()), User: []byte(o.User), Policy: o.Policy.Encoded(),
+	}
 	return sender.Append(run)
 }
 
 // originOf gives a sender the rights that it has on its own node. One that cannot be placed has none.
 func (h *hosted) originOf(sender *relay.Sender) *broker.Origin {
 	o := &broker.Origin{Account: h.bus(), ConnID: sender.Conn, User: string(sender.User), Internal: sender.Internal, Remote: true}
+	o.Node, o.Run = string(sender.Node), sender.Run
 	if string(sender.Account) != h.account.name {
 		o.Account = h.service.broker.Account(string(sender.Account))
 	}

@@ -31,6 +31,7 @@ type AccountReport struct {
 type StreamReport struct {
 	*jsapi.StreamInfo
 	Consumers []*jsapi.ConsumerInfo
+	Losses    []jsapi.Losses // of each of Consumers
 }
 
 // Detail says how deep a Report goes.
@@ -101,9 +102,10 @@ func (h *hosted) report(detail Detail) StreamReport {
 	names := slices.Clone(h.lock().ConsumerNames())
 	h.unlock()
 	for _, name := range names { // one at a time, so that thousands do not hold the stream up
-		if info, err := h.describeConsumer(name); err == nil {
-			report.Consumers = append(report.Consumers, info)
+		if sc := h.lock().Consumer(name); sc != nil {
+			report.Consumers, report.Losses = append(report.Consumers, h.consumerInfo(sc, time.Now())), append(report.Losses, h.lossesOf(sc))
 		}
+		h.unlock()
 	}
 	return report
 }

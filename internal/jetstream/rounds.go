@@ -102,7 +102,7 @@ func (h *hosted) planRounds(st *stream.State, b *stream.Batch, p *proposal) {
 	}
 	if ahead > 0 && len(h.hungry) <= maxSpeculation {
 		for c := range h.hungry {
-			if p.published || c.lastStop == stream.StopAckPending {
+			if p.published || c.waitsForAcks() {
 				try(c)
 			}
 		}
@@ -136,10 +136,10 @@ func (c *consumer) plan(st *stream.State, b *stream.Batch, ahead int, now time.T
 			a.led, c.grant.Msgs = true, 1
 		}
 	} else {
-		c.grant, c.inRound = c.pulls.Plan(progressOf(sc), max(sc.Ready()+ahead, minRoundWidth))
+		c.planPulls(sc, &demand, ahead)
 	}
 	if !c.inRound {
-		if c.pulls.Conditional() && !slices.Contains(c.h.overflowing, c) {
+		if (c.pulls.Conditional() || c.lastStop == stream.StopPrefetch) && !slices.Contains(c.h.overflowing, c) {
 			c.h.overflowing = append(c.h.overflowing, c)
 		}
 		return false
@@ -152,6 +152,7 @@ func (c *consumer) plan(st *stream.State, b *stream.Batch, ahead int, now time.T
 
 // finishRound hands the round's deliveries to their receivers.
 func (c *consumer) finishRound(o *stream.Outcome, deliveries []stream.Delivery, now time.Time) {
+	defer c.endDeal()
 	if c.inRound = false; c.closed {
 		return
 	}
@@ -161,6 +162,9 @@ func (c *consumer) finishRound(o *stream.Outcome, deliveries []stream.Delivery, 
 			c.listener.send(d, "")
 			c.push.Sent(now, int(d.Size))
 		} else {
+			if len(c.dealt) > 1 {
+				c.pulls.TurnTo(c.dealt[d.Share])
+			}
 			to, pin := c.pulls.Assign(now, int(d.Size))
 			to.(*receiver).send(d, pin) //nolint:forcetypeassert // pull added it
 			c.pulls.Assigned()
@@ -168,7 +172,7 @@ func (c *consumer) finishRound(o *stream.Outcome, deliveries []stream.Delivery, 
 	}
 	if len(deliveries) > 0 {
 		c.active, c.delivered, c.fruitless = now, now, 0
-	} else if o.Stop != stream.StopTooLarge {
+	} else if o.Stop != stream.StopTooLarge && o.Stop != stream.StopPrefetch && !o.Passed {
 		c.fruitless++
 	}
 	c.lastStop = o.Stop
@@ -188,6 +192,7 @@ func (c *consumer) finishRound(o *stream.Outcome, deliveries []stream.Delivery, 
 
 // abandonRound ends a round whose entry failed.
 func (c *consumer) abandonRound(now time.Time) {
+	c.endDeal()
 	if c.inRound = false; !c.closed {
 		c.pulls.Settle(dispatch.Filled, 0)
 		c.retry = now.Add(retryDelay)
@@ -203,7 +208,9 @@ func (h *hosted) react(st *stream.State, fx *stream.Effects, rounds []round, now
 		r.consumer.finishRound(o, deliveries[:o.Count], now)
 		deliveries = deliveries[o.Count:]
 	}
-	h.reactToEvents(st, fx.Events, now)
+	if h.reactToEvents(st, fx.Events, now); fx.Dropped > 0 {
+		h.dropped(now)
+	}
 	for _, r := range rounds {
 		r.consumer.pump(st, now)
 	}
@@ -237,6 +244,8 @@ func (h *hosted) reactToEvents(st *stream.State, events []stream.Event, now time
 				h.notifyPause(sc)
 				h.adopt(st, sc, now)
 			}
+		case stream.MaxDeliveries, stream.Terminated:
+			h.gaveUp(st, e)
 		case stream.ConsumerDeleted:
 			if c := h.byID[e.Consumer]; c != nil {
 				c.close(consumerDeleted)

@@ -49,6 +49,8 @@ type Service struct {
 	usage    usage
 	queue    apiQueue
 	staged   stagedTotals
+	presence presence
+	leaders  leaderCalls
 
 	stalledLanes atomic.Int64
 
@@ -73,6 +75,7 @@ func Open(br *broker.Broker, mesh *cluster.Mesh, name string, opts *config.Optio
 	}
 	s.mesh, s.clusterName, s.tags = mesh, opts.Cluster.Name, opts.ServerTags
 	s.declareProcedures()
+	s.declareLeaderCalls()
 	s.queue.running = make(chan struct{}, maxRunningRequests)
 	s.life, s.end = context.WithCancel(context.Background())
 	node, err := replica.Open(replica.Options{
@@ -84,6 +87,8 @@ func Open(br *broker.Broker, mesh *cluster.Mesh, name string, opts *config.Optio
 		return nil, fmt.Errorf("opening the streams in %s: %w", opts.JetStream.StoreDir, err)
 	}
 	s.node = node
+	s.presence.run = node.Peers()[0].Run
+	br.OnEvent(s.connectionChanged)
 	s.Reload(opts)
 	stored := node.Stored()
 	s.reconcile()

@@ -95,7 +95,7 @@ type Holder struct {
 func (h *Holder) String() string {
 	switch {
 	case h == nil:
-		return "nobody"
+		return "an unknown client"
 	case h.Subject != "":
 		return "a subscriber of " + h.Subject
 	case h.Name != "":

@@ -26,10 +26,15 @@ type owned[T any] struct {
 	info    *T
 }
 
+type durable struct {
+	*jsapi.ConsumerInfo
+	jsapi.Losses
+}
+
 func collectStreams(out series, report jetstream.Report) {
 	var (
 		streams      []owned[jsapi.StreamInfo]
-		durables     []owned[jsapi.ConsumerInfo]
+		durables     []owned[durable]
 		numConsumers int
 		worstLag     uint64
 	)
@@ -37,10 +42,10 @@ func collectStreams(out series, report jetstream.Report) {
 		for _, s := range a.StreamDetails {
 			streams = append(streams, owned[jsapi.StreamInfo]{a.Name, s.StreamInfo})
 			numConsumers += len(s.Consumers)
-			for _, c := range s.Consumers {
+			for i, c := range s.Consumers {
 				worstLag = max(worstLag, c.NumPending)
 				if c.Config.Durable != "" { // the names of the others never repeat
-					durables = append(durables, owned[jsapi.ConsumerInfo]{a.Name, c})
+					durables = append(durables, owned[durable]{a.Name, &durable{c, s.Losses[i]}})
 				}
 			}
 		}
@@ -69,12 +74,20 @@ func collectStreams(out series, report jetstream.Report) {
 		out.gauge("stream_bytes", "Bytes of messages in a stream.", float64(state.Bytes))
 		out.gauge("stream_last_sequence", "The sequence of a stream's latest message.", float64(state.LastSeq))
 	}
-	behind := func(c owned[jsapi.ConsumerInfo]) uint64 { return c.info.NumPending + uint64(c.info.NumAckPending) }
+	behind := func(c owned[durable]) uint64 {
+		return c.info.NumPending + uint64(c.info.NumAckPending+c.info.NumGivenUp) + c.info.Missed
+	}
 	for _, c := range largest(out, "consumer", durables, maxConsumerSeries, behind) {
 		out := out.with("account", c.account).with("stream", c.info.Stream).with("consumer", c.info.Name)
 		out.gauge("consumer_lag_messages", "Messages not yet delivered to a consumer.", float64(c.info.NumPending))
 		out.gauge("consumer_unacknowledged_messages", "Messages delivered and not yet acknowledged.", float64(c.info.NumAckPending))
 		out.gauge("consumer_redelivered_messages", "Unacknowledged messages delivered more than once.", float64(c.info.NumRedelivered))
 		out.gauge("consumer_waiting_pulls", "Pull requests that wait for messages.", float64(c.info.NumWaiting))
+		out.counter("consumer_missed_total", "Messages that limits or expiry removed before a consumer acknowledged them.", float64(c.info.Missed))
+		out.counter("consumer_exhausted_total", "Messages that ran out of deliveries.", float64(c.info.Exhausted))
+		out.counter("consumer_terminated_total", "Messages that a worker terminated.", float64(c.info.Terminated))
+		out.counter("consumer_dead_lettered_total", "Messages moved to a consumer's dead-letter subject.", float64(c.info.DeadLettered))
+		out.gauge("consumer_given_up_messages", "Messages that a consumer gave up on and still lists.", float64(c.info.NumGivenUp))
+		out.gauge("consumer_held_dead_letters", "Dead letters that their target refuses.", float64(c.info.NumHeld))
 	}
 }

@@ -102,7 +102,8 @@ func (s *server) submit(l *ledger, add func(*stream.Batch), done outcome) {
 func (s *server) publish(l *ledger) {
 	l.sent++
 	payload := fmt.Sprintf("%s-%d-%s", l.name, l.sent, strings.Repeat("x", s.rand.IntN(300)))
-	s.submit(l, publish(payload), func(o stream.Outcome, err error) {
+	name := []byte{'s', '.', "xyzw"[l.sent%4]}
+	s.submit(l, func(b *stream.Batch) { b.Publish(name, nil, []byte(payload)) }, func(o stream.Outcome, err error) {
 		if err != nil || o.Err != nil {
 			return
 		}
@@ -136,6 +137,9 @@ func (w *world) act(l *ledger) {
 		g := s.group(l.id)
 		if g == nil || !g.Leading() {
 			continue
+		}
+		if q := g.machine.(*Stream).current().Consumer("Q"); q != nil && w.rand.IntN(2) == 0 {
+			s.work(l, q)
 		}
 		seq := l.last - min(l.last, w.rand.Uint64N(20))
 		switch consumer := g.machine.(*Stream).current().Consumer("C"); {
@@ -238,6 +242,9 @@ func (w *world) verify(l *ledger) {
 		}
 		if err != nil || !maps.Equal(got, first) {
 			w.failf("the messages of %s on %s differ from the others': %v", l.name, s.name, err)
+		}
+		if letter := doubledLetter(got); letter != "" {
+			w.failf("%s has %s of %s twice", s.name, letter, l.name)
 		}
 		if !l.durable() {
 			continue

@@ -375,6 +375,7 @@ func (s *server) host(entry *catalog.Stream) {
 				s.logf("%s leads %s", s.name, entry.Config.Name)
 				c.submit(setConfig(1, nil), ignore)
 				c.submit(putConsumer, ignore)
+				c.submit(putQueue, ignore)
 			}
 		}
 		s.clients[entry.ID] = c

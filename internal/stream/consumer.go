@@ -71,6 +71,9 @@ func (c *Consumer) ID() ConsumerID { return c.id }
 // Name returns the consumer's name.
 func (c *Consumer) Name() string { return c.config.Name }
 
+// Created returns when the consumer was made.
+func (c *Consumer) Created() int64 { return c.created }
+
 // Config returns the consumer's config. An update replaces it and never changes it, so it may be kept.
 func (c *Consumer) Config() *jsapi.ConsumerConfig { return c.config }
 

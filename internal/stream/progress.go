@@ -94,5 +94,6 @@ func (c *Consumer) adopt(p *Progress) {
 	c.dropUnmatched()
 	c.beginOrder(p.Parked)
 	c.forgetCaches()
+	c.report(ConsumerUpdated, nil)
 	c.stream.releaseFrom(c.view.selection, from)
 }

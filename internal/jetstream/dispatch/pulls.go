@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"iter"
 	"slices"
 	"time"
 
@@ -160,6 +161,32 @@ func (q *Pulls) Plan(at Progress, width int) (Grant, bool) {
 }
 
 const largestMessage = 65 << 20
+
+// Round yields the requests of the round that Plan has just started, and how many messages each wants.
+func (q *Pulls) Round() iter.Seq2[Receiver, int] {
+	return func(yield func(Receiver, int) bool) {
+		for _, p := range q.round {
+			if !yield(p.to, p.Batch) {
+				return
+			}
+		}
+	}
+}
+
+// TurnTo passes over the requests whose turn it would be, for one of the round that still wants a message.
+func (q *Pulls) TurnTo(to Receiver) {
+	for range q.round {
+		if q.round[q.turn].to == to {
+			return
+		}
+		q.turn = (q.turn + 1) % len(q.round)
+	}
+}
+
+// All reports whether f accepts the receiver of every waiting request.
+func (q *Pulls) All(f func(Receiver) bool) bool {
+	return !slices.ContainsFunc(q.waiting, func(p *pull) bool { return !f(p.to) })
+}
 
 // Assign gives the round's next message, of the given size, to a request. It
 // returns the receiver, and the pin id that the message must carry, if any. Call

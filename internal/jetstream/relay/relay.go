@@ -4,7 +4,7 @@
 // A run of messages is a series of records, each a byte and some fields, where a
 // field is a varint length and its bytes:
 //
-//	0 | sender flags u8 | connection u64 | account, user, policy
+//	0 | sender flags u8 | connection u64 | run u64 | node, account, user, policy
 //	kind, with the high bit if imported  | subject, reply, header, payload
 //
 // A run starts with a sender, who holds for the messages up to the next. So two
@@ -34,9 +34,9 @@ const importedBit = 0x80
 
 // Sender is who published a message, and with what rights.
 type Sender struct {
-	Internal              bool
-	Conn                  uint64
-	Account, User, Policy []byte
+	Internal                    bool
+	Conn, Run                   uint64 // Run names the life of Node in which Conn was numbered
+	Node, Account, User, Policy []byte
 }
 
 // Message is one message of a run.
@@ -53,6 +53,7 @@ func (s *Sender) Append(run []byte) []byte {
 		flags = 1
 	}
 	run = binary.LittleEndian.AppendUint64(append(run, byte(sender), flags), s.Conn)
+	run = appendField(binary.LittleEndian.AppendUint64(run, s.Run), s.Node)
 	return appendField(appendField(appendField(run, s.Account), s.User), s.Policy)
 }
 
@@ -109,8 +110,8 @@ func (r *Reader) Next() bool {
 }
 
 func (r *Reader) readSender() {
-	if head := r.take(9); head != nil {
-		r.Sender = Sender{head[0] != 0, binary.LittleEndian.Uint64(head[1:]), r.field(), r.field(), r.field()}
+	if head := r.take(17); head != nil {
+		r.Sender = Sender{head[0] != 0, binary.LittleEndian.Uint64(head[1:]), binary.LittleEndian.Uint64(head[9:]), r.field(), r.field(), r.field(), r.field()}
 		r.started, r.NewSender = true, true
 	}
 }
