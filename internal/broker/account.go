@@ -9,6 +9,7 @@ import (
 	"github.com/dotbus/dotbus/internal/auth"
 	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/subject"
+	"github.com/dotbus/dotbus/internal/traffic"
 )
 
 // Account is one space of subjects. Messages leave it only through imports.
@@ -34,6 +35,7 @@ type Account struct {
 
 	slowConsumers atomic.Int64
 
+	traffic traffic.Table
 	watches watches
 	replies replyTable
 

@@ -56,14 +56,16 @@ func (s *Session) Receive(in []byte) (consumed, need int) {
 			s.trace(&cmd)
 		}
 		if cmd.Verb == wire.Pub || cmd.Verb == wire.HPub && s.takesHeaders {
-			published.Msgs++
+			if published.Msgs++; published.Msgs == 1 {
+				s.startMeter(who)
+			}
 			published.Bytes += int64(len(cmd.Header) + len(cmd.Payload))
 			m := &b.incoming
 			m.Subject, m.Reply, m.Header, m.Payload, m.tail = cmd.Subject, cmd.Reply, cmd.Header, cmd.Payload, cmd.Tail
 			if len(m.Header) > 0 && mayAskForTrace(m.Header) {
 				s.publishTraced(b, who, m)
-			} else {
-				s.publish(b, who, m)
+			} else if lane := s.publish(b, who, m); s.meter.Count(lane) {
+				s.sample(lane, m)
 			}
 			continue
 		}
@@ -99,6 +101,7 @@ func (s *Session) count(published *Count) {
 	if published.Msgs > 0 {
 		s.inMsgs.Add(published.Msgs)
 		s.inBytes.Add(published.Bytes)
+		s.meter.End()
 		*published = Count{}
 	}
 }

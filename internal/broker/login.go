@@ -80,6 +80,7 @@ func (s *Session) connect(b *Batch, body []byte) {
 	if s.logIn(&hello) == nil {
 		return
 	}
+	s.meter = nil // it holds the name
 	s.verbose, s.echo, s.noResponders = hello.Verbose, hello.Echo, hello.NoResponders
 	s.conn.Locked(func() { s.takesHeaders = headers })
 	s.confirm(b)

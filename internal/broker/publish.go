@@ -4,20 +4,22 @@ import (
 	"log/slog"
 
 	"github.com/dotbus/dotbus/internal/subject"
+	"github.com/dotbus/dotbus/internal/traffic"
 	"github.com/dotbus/dotbus/internal/wire"
 )
 
-// publish routes a client's message.
-func (s *Session) publish(b *Batch, who *login, m *Message) {
+// publish routes a client's message, and returns the lane in which to count it.
+func (s *Session) publish(b *Batch, who *login, m *Message) traffic.Lane {
 	if len(m.Reply) > 0 && m.Reply[0] == '$' && (isAcknowledgement(m.Reply) || isSystemEvent(m.Reply)) {
 		// Whoever answered would acknowledge a delivery, or forge an event, for the client.
 		s.broker.counters.denied.Add(1)
 		s.complain(b, wire.ReplyDenied(m.Reply))
-		return
+		return traffic.LaneOf(traffic.Denied, false)
 	}
 	r := b.routes.lookup(who.Account, who.Policy, m.Subject)
+	repeats := b.routes.repeats
 	if r.undeclared != nil && !s.admitUndeclared(b, r, m) {
-		return
+		return traffic.LaneOf(traffic.Denied, repeats)
 	}
 	receivers, taken := 0, true
 	switch {
@@ -45,18 +47,31 @@ func (s *Session) publish(b *Batch, who *login, m *Message) {
 		})
 	}
 	if !taken {
-		return
+		return traffic.LaneOf(traffic.Denied, repeats)
 	}
 	s.confirm(b)
-	if receivers == 0 && len(m.Reply) > 0 && s.noResponders {
+	if receivers > 0 {
+		return traffic.LaneOf(traffic.Heard, repeats)
+	}
+	if len(m.Reply) > 0 && s.noResponders {
 		s.sayNoResponders(b, m)
 	}
+	return traffic.LaneOf(traffic.Unheard, repeats)
 }
 
-// sendChecked follows r if the client may use its subject, and otherwise tells it why
-// not. A copy is the server's doing, so it need not be allowed, but a deny stops it.
+// Why a message is refused, beside its publisher's permissions.
+const (
+	refusedReserved   = "system events come from the server alone"
+	refusedUndeclared = "the schema does not declare it"
+)
+
+// permits reports whether the publisher may use r for other than an answer. A copy is
+// the server's doing, so it need not be allowed, but a deny stops it.
+func (r *route) permits(isCopy bool) bool { return r.verdict.Allowed || isCopy && !r.verdict.Denied() }
+
+// sendChecked follows r if the client may use its subject, and otherwise tells it why not.
 func (s *Session) sendChecked(b *Batch, who *login, r *route, m *Message, isCopy bool) (receivers int, ok bool) {
-	allowed := r.verdict.Allowed || !r.verdict.Denied() && (isCopy || who.replies != nil && who.replies.Use(m.Subject, b.Now()))
+	allowed := r.permits(isCopy) || !r.verdict.Denied() && who.replies != nil && who.replies.Use(m.Subject, b.Now())
 	switch {
 	case !allowed:
 		s.broker.counters.denied.Add(1)
@@ -64,7 +79,7 @@ func (s *Session) sendChecked(b *Batch, who *login, r *route, m *Message, isCopy
 		return 0, false
 	case r.reserved:
 		s.broker.counters.denied.Add(1)
-		s.complain(b, wire.PublishDenied(m.Subject, "system events come from the server alone"))
+		s.complain(b, wire.PublishDenied(m.Subject, refusedReserved))
 		return 0, false
 	}
 	malformed := r.malformed

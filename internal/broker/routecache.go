@@ -23,6 +23,7 @@ type routeCache struct {
 	scratch []*route // for routes that are not admitted; more than one if some are in use
 	table   *[routeSets]routeSet
 	misses  uint
+	repeats bool // the latest lookup was for the very subject of the last route
 }
 
 type routeSet struct {
@@ -44,9 +45,12 @@ var routeSeed = maphash.MakeSeed()
 // long as it is marked as in use.
 func (c *routeCache) lookup(a *Account, publisher *auth.Policy, subj []byte) *route {
 	generation := a.generation.Load()
-	if r := c.last; r != nil && r.account == a && r.generation == generation && r.publisher == publisher && r.covers(subj) {
-		return r
+	if r := c.last; r != nil && r.account == a && r.generation == generation && r.publisher == publisher {
+		if c.repeats = bytes.Equal(r.subject, subj); c.repeats || r.stem < len(r.subject) && r.sharesStem(subj) {
+			return r
+		}
 	}
+	c.repeats = false
 	r := c.before
 	if r == nil || r.account != a || r.generation != generation || r.publisher != publisher || !r.covers(subj) {
 		r = c.find(a, generation, publisher, subj)

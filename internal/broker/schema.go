@@ -21,7 +21,7 @@ func (r *route) checkSchema() {
 func (s *Session) admitUndeclared(b *Batch, r *route, m *Message) bool {
 	s.broker.counters.undeclared.Add(1)
 	if r.undeclared.Refuse {
-		s.complain(b, wire.PublishDenied(m.Subject, "the schema does not declare it"))
+		s.complain(b, wire.PublishDenied(m.Subject, refusedUndeclared))
 		return false
 	}
 	if now := b.Now().Unix(); now != s.complainedAt {

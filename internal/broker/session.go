@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dotbus/dotbus/internal/auth"
+	"github.com/dotbus/dotbus/internal/traffic"
 	"github.com/dotbus/dotbus/internal/transport"
 	"github.com/dotbus/dotbus/internal/wire"
 )
@@ -39,6 +40,7 @@ type Session struct {
 	lastHeard                   atomic.Int64 // on the broker's clock
 	verbose, echo, noResponders bool
 	complainedAt                int64 // in seconds
+	meter                       *traffic.Meter
 
 	mu       sync.Mutex
 	client   client

@@ -23,6 +23,7 @@ type Service uint8
 const (
 	Replication Service = iota
 	Streams
+	Insight
 	serviceCount
 )
 

@@ -116,7 +116,7 @@ func (s *Service) Healthy() error {
 		return err
 	}
 	for _, h := range s.hostedStreams() {
-		if h.account.enabled() && h.placedHere() && h.door.abandoned() && !h.setup.Load().Restoring {
+		if h.account.enabled() && h.leaderless() {
 			return fmt.Errorf("stream %s of account %s has no leader", h.name, h.account.name)
 		}
 	}

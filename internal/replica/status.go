@@ -153,3 +153,6 @@ func groupName(id GroupID) string {
 	}
 	return strconv.FormatUint(id, 16)
 }
+
+// DiskFree returns how many bytes are left on the node's disk.
+func (n *Node) DiskFree() (int64, error) { return n.store.Free() }

@@ -25,6 +25,7 @@ func (s *Server) starters() []func() (part, error) {
 	return []func() (part, error){
 		s.openMesh,
 		s.startJetStream,
+		s.startInsight,
 		s.startMonitor,
 		s.joinMesh,
 	}

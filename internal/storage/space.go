@@ -144,3 +144,6 @@ func (sp *space) share(divisor, limit int64) int64 {
 }
 
 func (sp *space) tight() bool { return sp.free.Load() < tightSpace }
+
+// Free returns how many bytes are left on the disk.
+func (s *Store) Free() (int64, error) { return s.fs.Free() }
