@@ -40,10 +40,10 @@ func (s *State) readTTL(m *incoming, h *directives) *jsapi.Error {
 	}
 	ttl, ok := parseTTL(h.ttl)
 	switch {
-	case !s.config.AllowMsgTTL:
-		return jsapi.ErrTTLDisabled
 	case !ok:
 		return jsapi.ErrTTLInvalid
+	case !s.config.AllowMsgTTL:
+		return jsapi.ErrTTLDisabled
 	case ttl < floor && s.config.MaxMsgsPerSubject != 1:
 		// If it went early it would uncover an older value, and watchers would hear of neither.
 		ttl, m.header = floor, withField(m.header, "Nats-TTL", strconv.FormatInt(int64(floor/time.Second), 10))

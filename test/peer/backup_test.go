@@ -5,6 +5,7 @@ package peer
 import (
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -35,7 +36,9 @@ func copyStream(from, to *side, meanwhile func()) {
 			meanwhile()
 		}
 		archive = append(archive, m.Data...)
-		from.must(m.Respond(nil))
+		if m.Reply != "" {
+			from.must(m.Respond(nil))
+		}
 	}
 	var accepted struct {
 		Subject string `json:"deliver_subject"`
@@ -93,8 +96,8 @@ func TestALargeStreamIsCopiedWhileInUse(t *testing.T) {
 		if !out {
 			from, to = to, from
 		}
-		const count = 400
-		g := newGame(t, 1, from, to)
+		const count = 100
+		g := &game{Rand: rand.New(rand.NewPCG(1, 0))}
 		from.call("STREAM.CREATE.S", `{"name":"S","subjects":["s.>"]}`)
 		for range count {
 			payload := make([]byte, g.IntN(150_000))

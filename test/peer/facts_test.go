@@ -11,10 +11,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
-
-	"github.com/dotbus/dotbus/internal/servertest"
 )
 
 // facts is an answer as paths and values. A zero value is left out, since clients
@@ -80,7 +79,7 @@ func (s *side) answers(subject, body string, header nats.Header, limit int) (fac
 	defer func() { s.must(sub.Unsubscribe()) }()
 	f, msgs := facts{}, []*nats.Msg(nil)
 	for i := range limit {
-		m, err := sub.NextMsg(servertest.Patience)
+		m, err := sub.NextMsg(*settling + time.Second)
 		if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, nats.ErrTimeout) {
 			f[fmt.Sprint(i, ".failure")] = err.Error()
 			break
@@ -97,5 +96,10 @@ func (s *side) answers(subject, body string, header nats.Header, limit int) (fac
 func (s *side) answer(subject, body string) facts {
 	s.t.Helper()
 	f, _ := s.answers("$JS.API."+subject, body, nil, 1)
+	if f["0.state.messages"] == "" { // nats-server counts a deletion in a file stream that never had a message
+		delete(f, "0.state.num_deleted")
+		delete(f, "0.state.deleted.0")
+		delete(f, "0.limit") // and gives no page size for an empty page
+	}
 	return f
 }

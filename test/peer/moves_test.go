@@ -196,7 +196,7 @@ func (g *game) manage() {
 		delete(g.consumers, name)
 		delete(g.unacked, name)
 	case 1:
-		if g.call("CONSUMER.RESET.S."+name, oneOf(g, nil, object{"seq": g.seq()})) {
+		if g.consumers[name] != nil && g.call("CONSUMER.RESET.S."+name, oneOf(g, nil, object{"seq": g.seq()})) {
 			delete(g.unacked, name)
 		}
 	case 2:

@@ -92,7 +92,7 @@ func TestHowARequestEnds(t *testing.T) {
 		``:                                  {2, []string{"m"}},
 		"2\r\n":                             {3, []string{"m", "m"}},
 		`{"no_wait":true}`:                  {0, []string{"404 No Messages"}},
-		`{"batch":3,"no_wait":true}`:        {1, []string{"m", pending("408 Request Timeout", 2, 0)}},
+		`{"batch":3,"no_wait":true}`:        {1, []string{"m", "404 No Messages"}},
 		`{"no_wait":true,"expires":1}`:      {0, []string{pending("408 Request Timeout", 1, 0)}},
 		`{"batch":5,"max_bytes":10}`:        {1, []string{pending("409 Message Size Exceeds MaxBytes", 5, 10)}},
 		`{"batch":5,"max_bytes":250}`:       {5, []string{"m", "m", pending("409 Message Size Exceeds MaxBytes", 3, 50)}},

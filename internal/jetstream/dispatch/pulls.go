@@ -42,10 +42,10 @@ func (p *pull) refuse(s Status) {
 func (p *pull) runDry() {
 	switch {
 	case !p.NoWait || p.over:
-	case p.served:
-		p.end(requestTimeout)
 	case p.expires.IsZero():
 		p.refuse(noMessages)
+	case p.served:
+		p.end(requestTimeout)
 	}
 }
 
