@@ -108,7 +108,7 @@ func (r *request) client() *auditClient {
 
 // announceTransfer tells that a snapshot or a restore has begun or is complete.
 func (r *request) announceTransfer(event string, a advisory) {
-	a.Type, a.Stream, a.Client = advisoryType+strings.ToLower(event), r.stream, r.client()
+	a.Type, a.Stream, a.Client, a.Server = advisoryType+strings.ToLower(event), r.stream, r.client(), r.service.name
 	r.account.announce(notice{advisoryPrefix + "STREAM." + event + "." + r.stream, a})
 }
 

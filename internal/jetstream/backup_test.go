@@ -178,7 +178,7 @@ func TestARestoreKeepsWhatItsConfigWouldRefuse(t *testing.T) {
 		"smaller":       func(c *jetstream.StreamConfig) { c.MaxMsgSize = 1 },
 		"moved":         func(c *jetstream.StreamConfig) { c.Subjects = []string{"t.>"} },
 		"interest":      func(c *jetstream.StreamConfig) { c.Retention = jetstream.InterestPolicy },
-		"full":          func(c *jetstream.StreamConfig) { c.MaxMsgs, c.Discard = 3, jetstream.DiscardNew },
+		"full":          func(c *jetstream.StreamConfig) { c.MaxMsgs, c.Discard = 2, jetstream.DiscardNew },
 		"a later start": func(c *jetstream.StreamConfig) { c.FirstSeq = 100 },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -324,4 +324,60 @@ func TestBackupsKeepToPermissions(t *testing.T) {
 
 	b.Config = []byte(`{"name":"S","subjects":["locked.>"]}`)
 	u.expectCode(forbidden, "STREAM.RESTORE.S", b.request())
+}
+
+func TestBackupsWorkThroughEveryNode(t *testing.T) {
+	c := startNodes(t, 3, "")
+	s := c.on[0].stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}, Replicas: 3})
+	c.on[0].bulk("s.a", 20)
+	worker := c.on[0].consumer("S", jetstream.ConsumerConfig{Durable: "C", AckWait: time.Hour})
+	c.on[0].must(c.on[0].fetch(worker, 3)[1].DoubleAck(t.Context()))
+	want := c.on[0].contents(s)
+	var b *backup
+	for _, node := range c.on {
+		b = node.backUp(nil)
+		node.replace(b)
+	}
+	leader := func() int {
+		info, err := s.Info(t.Context())
+		c.on[0].must(err)
+		return c.index(info.Cluster.Leader)
+	}
+
+	// What was restored is on the other nodes too.
+	gone := leader()
+	c.on[0].must(c.servers[gone].Shutdown())
+	node := c.on[(gone+1)%3]
+	var err error
+	servertest.Eventually(t, "the stream has a new leader", func() bool {
+		s, err = node.js.Stream(t.Context(), "S")
+		return err == nil
+	})
+	node.expectContents(s, want)
+	worker, err = s.Consumer(t.Context(), "C")
+	if node.must(err); worker.CachedInfo().NumAckPending != 2 || worker.CachedInfo().NumPending != 17 {
+		t.Errorf("the consumer is %+v", worker.CachedInfo())
+	}
+}
+
+func TestARestoreEndsWithItsLeader(t *testing.T) {
+	c := startNodes(t, 3, "")
+	c.on[0].stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}, Replicas: 3})
+	c.on[0].bulk("s.a", 20)
+	b := c.on[0].backUp(nil)
+	c.on[0].must(c.on[0].js.DeleteStream(t.Context(), "S"))
+	begun := c.on[0].listen("$JS.EVENT.ADVISORY.STREAM.RESTORE_CREATE.S")
+	if err := c.on[0].upload(c.on[0].beginRestore(b), b.archive[:500_000], b.archive[500_000:900_000]); err != nil {
+		t.Fatal(err)
+	}
+	var advisory struct{ Server string }
+	c.on[0].must(json.Unmarshal(c.on[0].next(begun).Data, &advisory))
+	gone := c.index(advisory.Server)
+	c.on[0].must(c.servers[gone].Shutdown())
+
+	node := c.on[(gone+1)%3]
+	servertest.Eventually(t, "the name is free", func() bool { return node.call("STREAM.CREATE.S", string(b.Config)) == nil })
+	s, err := node.js.Stream(t.Context(), "S")
+	node.must(err)
+	node.expectHeld(s)
 }

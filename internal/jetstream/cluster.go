@@ -53,6 +53,7 @@ type procedures struct {
 	groups   procedure[[]uint64, map[uint64]*jsapi.ClusterInfo]
 	census   procedure[nothing, census]
 	leaving  procedure[string, nothing]
+	upload   procedure[uploadCall, restoreReply]
 	stepDown procedure[*jsapi.Placement, nothing]
 	remove   procedure[string, nothing]
 }
@@ -67,6 +68,7 @@ func (s *Service) declareProcedures() {
 		describe: declare(c, "describe", s.describeHere),
 		list:     declare(c, "list", s.listHere),
 		leaving:  declare(c, "leaving", s.clearDoors),
+		upload:   declare(c, "upload", s.openUpload),
 		groups:   declare(c, "groups", s.groupsHere),
 		census:   declare(c, "census", s.censusHere),
 		remove:   declare(c, "remove", s.removeHere),

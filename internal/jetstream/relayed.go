@@ -106,12 +106,16 @@ func (r *request) again() {
 }
 
 func (s *Service) appendSender(run []byte, o *broker.Origin) []byte {
+	sender := s.senderOf(o)
+	return sender.Append(run)
+}
+
+func (s *Service) senderOf(o *broker.Origin) relay.Sender {
 	worker := s.workerOf(o)
-	sender := relay.Sender{
+	return relay.Sender{
 		Internal: o.Internal, Conn: o.ConnID, Run: worker.Run, Node: []byte(worker.Node),
 		Account: []byte(o.Account.Name()), User: []byte(o.User), Policy: o.Policy.Encoded(),
 	}
-	return sender.Append(run)
 }
 
 // originOf gives a sender the rights that it has on its own node. One that cannot be placed has none.

@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/dotbus/dotbus/internal/archive"
+	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/catalog"
+	"github.com/dotbus/dotbus/internal/jetstream/relay"
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/stream"
 )
@@ -66,19 +68,40 @@ func restoreStream(r *request, in *manifest) (restoreReply, *jsapi.Error) {
 	case result.Conflict:
 		return restoreReply{}, jsapi.ErrRestoreNameInUse
 	}
-	return r.openUpload()
+	r.service.reconcile()
+	h := r.account.stream([]byte(r.stream))
+	if h == nil {
+		return restoreReply{}, jsapi.ErrStreamNotFound
+	}
+	call := uploadCall{Stream: result.Stream.ID, Subject: r.subject, Sender: r.service.senderOf(r.origin)}
+	reply, err := r.service.remote.upload.atLeader(h.group, call)
+	if err == errNotLeader {
+		err = h.noLeader()
+	}
+	return reply, err
+}
+
+// uploadCall brings a restore's request to the stream's leader.
+type uploadCall struct {
+	Stream  uint64       `json:"stream"`
+	Subject string       `json:"subject"`
+	Sender  relay.Sender `json:"sender"`
 }
 
 // openUpload hands the request to the restore that this node, as the stream's leader, has waiting.
-func (r *request) openUpload() (restoreReply, *jsapi.Error) {
-	r.service.reconcile()
-	if r.host = r.account.stream([]byte(r.stream)); r.host == nil {
-		return restoreReply{}, jsapi.ErrStreamNotFound
+func (s *Service) openUpload(call uploadCall) (restoreReply, *jsapi.Error) {
+	h := s.byID(call.Stream)
+	if h == nil {
+		return restoreReply{}, errNotLeader
 	}
-	rs, err := r.host.awaitRestore()
-	if err != nil {
-		return restoreReply{}, err
+	h.configuring.Lock()
+	rs := h.restore
+	h.configuring.Unlock()
+	if rs == nil {
+		return restoreReply{}, errNotLeader
 	}
+	m := &broker.Message{Subject: []byte(call.Subject), Origin: h.originOf(&call.Sender)}
+	r := h.account.newRequest(m, nil, address{stream: []byte(h.name)})
 	u := newUpload(rs.life, r)
 	select {
 	case rs.uploads <- u:
@@ -87,26 +110,6 @@ func (r *request) openUpload() (restoreReply, *jsapi.Error) {
 	case <-rs.life.Done():
 		u.close()
 		return restoreReply{}, jsapi.ErrRestore.Withf("%v", context.Cause(rs.life))
-	}
-}
-
-func (h *hosted) awaitRestore() (*restore, *jsapi.Error) {
-	for {
-		h.configuring.Lock()
-		if h.changed == nil {
-			h.changed = make(chan struct{})
-		}
-		rs, changed, retired := h.restore, h.changed, h.retired
-		h.configuring.Unlock()
-		switch {
-		case rs != nil:
-			return rs, nil
-		case retired:
-			return nil, jsapi.ErrStreamNotFound
-		}
-		if _, err := await(h.service, changed); err != nil {
-			return nil, err
-		}
 	}
 }
 
@@ -291,7 +294,8 @@ const copyRun = 256 << 10
 
 func (rs *restore) copyMessages(a *archive.Reader) error {
 	h, note := rs.h, rs.note
-	entry := h.setup.Load()
+	// While it loads, the stream has no max_bytes to make room by, so every byte is held against the quotas.
+	entry := &setup{Stream: &catalog.Stream{Config: new(jsapi.StreamConfig)}}
 	defer h.group.Kick()
 	var m archive.Message
 	for run := 0; ; {

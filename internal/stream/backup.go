@@ -56,7 +56,7 @@ func (h Held) All() iter.Seq[uint64] {
 // and end with SetConfig, which applies the real config to what was loaded.
 func (b *Batch) BeginRestore(config jsapi.StreamConfig) {
 	config.Sealed, config.AllowRollup, config.MaxMsgSize, config.FirstSeq = false, false, -1, 0
-	config.Discard, config.DiscardNewPerSubject = jsapi.DiscardOld, false
+	config.MaxMsgs, config.MaxBytes, config.DiscardNewPerSubject = -1, -1, false
 	if config.Retention == jsapi.InterestRetention {
 		config.Retention = jsapi.LimitsRetention
 	}

@@ -177,7 +177,7 @@ func (m *model) enforce() {
 			return left[msg.subject] >= c.MaxMsgsPerSubject
 		})
 	}
-	for c.MaxMsgs > 0 && len(m.msgs) > int(c.MaxMsgs) || c.MaxBytes > 0 && m.bytes() > uint64(c.MaxBytes) {
+	for c.Discard == jsapi.DiscardOld && (c.MaxMsgs > 0 && len(m.msgs) > int(c.MaxMsgs) || c.MaxBytes > 0 && m.bytes() > uint64(c.MaxBytes)) {
 		first := m.msgs[0]
 		m.drop(func(msg modelMsg) bool { return msg == first })
 	}

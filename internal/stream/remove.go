@@ -56,8 +56,9 @@ func (s *State) empty(first uint64) {
 }
 
 // trim removes the oldest messages until the stream is within max_msgs and max_bytes.
+// Under discard new it removes none: a stream over a lowered limit only refuses more.
 func (s *State) trim() {
-	for s.checkLimits(s.msgs.Len(), s.Bytes()) != nil {
+	for s.config.Discard != jsapi.DiscardNew && s.checkLimits(s.msgs.Len(), s.Bytes()) != nil {
 		m, _ := s.msgs.First()
 		s.condemn(m)
 		s.remove(m)

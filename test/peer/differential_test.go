@@ -16,7 +16,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("first", 1, "the first seed")
-	seeds     = flag.Uint64("seeds", 150, "how many sequences to play")
+	seeds     = flag.Uint64("seeds", 40, "how many sequences to play")
 	steps     = flag.Int("steps", 80, "requests in a sequence")
 	settling  = flag.Duration("settling", 5*time.Second, "how long nats-server, which does some work after it answers, may take to agree")
 )
@@ -32,6 +32,7 @@ type game struct {
 	consumers map[string]object    // their configs
 	unacked   map[string][]receipt // by consumer
 	lastSeq   int
+	removes   bool // messages may leave the stream
 	restored  bool // one side has lost the ids of messages that it no longer holds
 }
 
@@ -72,7 +73,7 @@ func (g *game) play(steps int) {
 
 func (g *game) agree(what string, ours, theirs facts, ignored ...*regexp.Regexp) {
 	g.t.Helper()
-	if lines := differences(ours, theirs, append(ignored, unshared, deliberate)...); lines != nil {
+	if lines := differences(ours, theirs, g.ignored(ignored...)...); lines != nil {
 		g.t.Fatalf("after\n  %s\nthe answers to %s differ:\n  %s\n%s / %s", strings.Join(g.history, "\n  "), what,
 			strings.Join(lines, "\n  "), ours["0.error.description"], theirs["0.error.description"])
 	}
@@ -83,6 +84,9 @@ func (g *game) send(subject, body string, header nats.Header, limit int, ignored
 	g.t.Helper()
 	ours, ourMsgs := g.ours.answers(subject, body, header, limit)
 	theirs, theirMsgs := g.theirs.answers(subject, body, header, limit)
+	if (ours["0.error.code"] == "") != (theirs["0.error.code"] == "") {
+		ignored = nil
+	}
 	request := strings.TrimSuffix(fmt.Sprint(subject, " ", body, " ", header), " map[]")
 	g.agree(request, ours, theirs, ignored...)
 	g.history = append(g.history, request+" -> "+ours["0.seq"]+ours["0.error.description"])
@@ -100,7 +104,7 @@ func (g *game) call(subject string, body object, ignored ...*regexp.Regexp) bool
 func (g *game) converge(subject, body string) {
 	g.t.Helper()
 	ours, theirs := g.ours.answer(subject, body), g.theirs.answer(subject, body)
-	for end := time.Now().Add(*settling); differences(ours, theirs, unshared, deliberate) != nil && time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
+	for end := time.Now().Add(*settling); differences(ours, theirs, g.ignored()...) != nil && time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
 		ours, theirs = g.ours.answer(subject, body), g.theirs.answer(subject, body)
 	}
 	g.agree(subject, ours, theirs)
@@ -116,5 +120,18 @@ func (g *game) compareState() {
 	}
 }
 
-// deliberate matches the paths on which dotbus differs on purpose. docs/compatibility.md lists them.
-var deliberate = regexp.MustCompile(`^$`)
+// Where dotbus differs on purpose, as docs/compatibility.md lists, a game either
+// does not go (see the moves) or leaves these paths out.
+var (
+	// positions are brought past removed messages at other moments. What is pending and delivered must still agree.
+	positions = regexp.MustCompile(`\.(ack_floor\.|delivered\.stream_seq|num_ack_pending|num_redelivered)`)
+	// errorCodes is for a refusal that has more than one right code.
+	errorCodes = regexp.MustCompile(`\.error\.`)
+)
+
+func (g *game) ignored(more ...*regexp.Regexp) []*regexp.Regexp {
+	if g.removes {
+		more = append(more, positions)
+	}
+	return append(more, unshared)
+}

@@ -75,7 +75,11 @@ func differences(ours, theirs facts, ignored ...*regexp.Regexp) (lines []string)
 // answers returns up to limit answers to a request; a status is the last.
 func (s *side) answers(subject, body string, header nats.Header, limit int) (facts, []*nats.Msg) {
 	s.t.Helper()
-	sub := s.ask(subject, body, header)
+	return s.collect(s.ask(subject, body, header), limit)
+}
+
+func (s *side) collect(sub *nats.Subscription, limit int) (facts, []*nats.Msg) {
+	s.t.Helper()
 	defer func() { s.must(sub.Unsubscribe()) }()
 	f, msgs := facts{}, []*nats.Msg(nil)
 	for i := range limit {
@@ -100,6 +104,9 @@ func (s *side) answer(subject, body string) facts {
 		delete(f, "0.state.num_deleted")
 		delete(f, "0.state.deleted.0")
 		delete(f, "0.limit") // and gives no page size for an empty page
+	}
+	if f["0.state.last_seq"] == "" { // a purge takes this from 0 to 1 in its memory streams
+		delete(f, "0.state.first_seq")
 	}
 	return f
 }

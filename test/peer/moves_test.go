@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -34,7 +36,7 @@ var (
 var moves = []func(*game){
 	(*game).publish, (*game).publish, (*game).publish, (*game).publish, (*game).publish, (*game).publish,
 	(*game).pull, (*game).pull, (*game).pull, (*game).acknowledge, (*game).acknowledge, (*game).acknowledge,
-	(*game).putConsumer, (*game).putConsumer, (*game).get, (*game).getDirect, (*game).remove, (*game).manage,
+	(*game).putConsumer, (*game).putConsumer, (*game).get, (*game).getDirect, (*game).remove, (*game).manage, (*game).push,
 }
 
 func oneOf[T any](g *game, choices ...T) T { return choices[g.IntN(len(choices))] }
@@ -50,6 +52,9 @@ func (g *game) maybe(n int, o object, field string, choices ...any) {
 func (g *game) seq() int { return max(1, g.lastSeq+1-g.IntN(8)) }
 
 func (g *game) limits(config object) {
+	if !g.removes {
+		return
+	}
 	g.maybe(5, config, "max_msgs", 4, 10, -1)
 	g.maybe(5, config, "max_msgs_per_subject", 1, 3, -1)
 	g.maybe(8, config, "max_bytes", 400, 900, -1)
@@ -60,10 +65,12 @@ func (g *game) limits(config object) {
 func (g *game) createStream() {
 	g.config = object{
 		"name": "S", "subjects": []string{"s.>"}, "storage": oneOf(g, "file", "memory"), "allow_direct": true,
-		"retention": oneOf(g, "limits", "limits", "interest", "workqueue"),
+	}
+	if g.removes = g.IntN(3) > 0; g.removes {
+		g.maybe(2, g.config, "retention", "interest", "workqueue")
+		g.maybe(2, g.config, "allow_rollup_hdrs", true)
 	}
 	g.limits(g.config)
-	g.maybe(2, g.config, "allow_rollup_hdrs", true)
 	g.maybe(4, g.config, "allow_msg_ttl", true)
 	g.maybe(8, g.config, "first_seq", 50)
 	g.maybe(8, g.config, "max_consumers", 2)
@@ -75,7 +82,8 @@ func (g *game) createStream() {
 func (g *game) publish() {
 	header := nats.Header{}
 	kind := g.IntN(16)
-	if g.restored && (kind <= 1 || kind == 6) {
+	// nats-server does not judge the headers of a message that no consumer of an interest stream wants.
+	if g.restored && (kind <= 1 || kind == 6) || g.config["retention"] == "interest" && kind == 8 {
 		return
 	}
 	switch kind {
@@ -94,6 +102,7 @@ func (g *game) publish() {
 		header.Set("Nats-Expected-Last-Msg-Id", oneOf(g, "i", "j"))
 	case 7:
 		header.Set("Nats-Rollup", oneOf(g, "sub", "sub", "all", "some"))
+		g.purged()
 	case 8:
 		header.Set("Nats-TTL", oneOf(g, "1h", "never", "soon"))
 	case 9:
@@ -126,13 +135,19 @@ func (g *game) putConsumer() {
 		g.maybe(4, config, "max_batch", 2, 0)
 		g.maybe(6, config, "replay_policy", "original")
 	}
-	if g.call("CONSUMER.CREATE.S."+name, object{"stream_name": "S", "config": config, "action": oneOf(g, "", "", "", "create", "update")}) {
+	action, ignored := oneOf(g, "", "", "", "create", "update"), []*regexp.Regexp(nil)
+	if action == "update" && g.consumers[name] == nil || g.config["retention"] == "workqueue" {
+		ignored = append(ignored, errorCodes)
+	}
+	if g.call("CONSUMER.CREATE.S."+name, object{"stream_name": "S", "config": config, "action": action}, ignored...) {
 		g.consumers[name] = config
 	}
 }
 
-func (g *game) pull() {
-	name, batch := oneOf(g, consumerNames...), 1+g.IntN(4)
+func (g *game) pull() { g.pullFrom(oneOf(g, consumerNames...)) }
+
+func (g *game) pullFrom(name string) {
+	batch := 1 + g.IntN(4)
 	_, ours, theirs := g.send("$JS.API.CONSUMER.MSG.NEXT.S."+name, object{"batch": batch, "no_wait": true}.String(), nil, batch)
 	for i := range ours {
 		g.unacked[name] = append(g.unacked[name], receipt{ours[i].Reply, theirs[i].Reply})
@@ -146,6 +161,9 @@ func (g *game) acknowledge() {
 	}
 	i := g.IntN(len(g.unacked[name]))
 	r, body := g.unacked[name][i], oneOf(g, "", "+ACK", "+ACK", "-NAK", "-NAK", "+TERM", "+WPI")
+	if body == "-NAK" && strings.Split(r.ours, ".")[4] == fmt.Sprint(g.consumers[name]["max_deliver"]) {
+		body = "+TERM" // dotbus gives up on the message at once, and nats-server at the next pull
+	}
 	if body != "+WPI" {
 		g.unacked[name] = slices.Delete(g.unacked[name], i, i+1)
 	}
@@ -153,6 +171,9 @@ func (g *game) acknowledge() {
 	theirs, _ := g.theirs.answers(r.theirs, body, nil, 1)
 	g.history = append(g.history, r.ours+" "+body)
 	g.agree("that", ours, theirs)
+	if body == "-NAK" {
+		g.pullFrom(name)
+	}
 }
 
 func (g *game) oneMessage() object {
@@ -172,14 +193,21 @@ func (g *game) getDirect() {
 		g.send("$JS.API.DIRECT.GET.S", object{"seq": g.seq(), "batch": 2 + g.IntN(3), "next_by_subj": oneOf(g, filters...)}.String(), nil, toTheEnd)
 	case 3:
 		body := object{"multi_last": []string{oneOf(g, filters...), oneOf(g, filters...)}}
-		g.maybe(2, body, "up_to_seq", g.seq())
+		g.maybe(2, body, "up_to_seq", min(g.seq(), g.lastSeq)) // past the end, nats-server's two storages disagree
 		g.send("$JS.API.DIRECT.GET.S", body.String(), nil, toTheEnd)
 	}
 }
 
 func (g *game) remove() {
+	if !g.removes {
+		return
+	}
 	if g.IntN(3) > 0 {
-		g.call("STREAM.MSG.DELETE.S", object{"seq": g.seq(), "no_erase": g.IntN(8) > 0})
+		var ignored []*regexp.Regexp
+		if g.config["storage"] == "memory" { // dotbus has the codes of a file stream for both
+			ignored = append(ignored, errorCodes)
+		}
+		g.call("STREAM.MSG.DELETE.S", object{"seq": g.seq(), "no_erase": g.IntN(8) > 0}, ignored...)
 		return
 	}
 	body := object{}
@@ -187,6 +215,36 @@ func (g *game) remove() {
 	g.maybe(3, body, "seq", g.seq())
 	g.maybe(3, body, "keep", 1, 3)
 	g.call("STREAM.PURGE.S", body)
+	g.purged()
+}
+
+// purged stops answering earlier deliveries. After a purge of some subjects,
+// nats-server may forget deliveries on others, and dotbus does not.
+func (g *game) purged() {
+	if g.removes {
+		clear(g.unacked)
+	}
+}
+
+// push reads all that is left through a push consumer.
+func (g *game) push() {
+	if g.config["retention"] != nil {
+		return
+	}
+	config := object{"name": "P", "deliver_subject": nats.NewInbox(), "ack_policy": "none", "filter_subject": oneOf(g, filters...), "mem_storage": true}
+	g.maybe(2, config, "deliver_policy", "last", "last_per_subject")
+	g.maybe(4, config, "headers_only", true)
+	var got [2]facts
+	for i, s := range []*side{g.ours, g.theirs} {
+		info := s.answer("CONSUMER.CREATE.S.P", object{"stream_name": "S", "config": config}.String())
+		pending, _ := strconv.Atoi(info["0.num_pending"])
+		sub, err := s.nc.SubscribeSync(fmt.Sprint(config["deliver_subject"]))
+		s.must(err)
+		got[i], _ = s.collect(sub, pending)
+		got[i].add("refusal", info["0.error.err_code"])
+		s.answer("CONSUMER.DELETE.S.P", "")
+	}
+	g.agree("a push consumer "+config.String(), got[0], got[1])
 }
 
 func (g *game) manage() {
