@@ -44,48 +44,94 @@ func diagnoseConsumer(r *request, _ *noBody) (*jsapi.Diagnosis, *jsapi.Error) {
 	if err != nil {
 		return nil, err
 	}
+	view := sight{reader: r.reader(), names: c.holderNames()}
 	st := r.host.lock()
 	defer r.host.unlock()
 	sc := st.ConsumerByID(c.id)
 	if sc == nil || c.closed {
 		return nil, jsapi.ErrConsumerNotFound
 	}
-	return c.diagnose(st, sc, r.reader(), time.Now()), nil
+	return c.diagnose(st, sc, view, time.Now()), nil
+}
+
+// sight is what a diagnosis may and can show.
+type sight struct {
+	reader *access.Reader
+	names  map[stream.Worker]string
+}
+
+// namePatience is how long a diagnosis waits for a node to name its clients.
+const namePatience = 250 * time.Millisecond
+
+// holderNames asks the nodes of the workers that a diagnosis will list what those call themselves.
+func (c *consumer) holderNames() map[stream.Worker]string {
+	var listed []stream.Unacked
+	if sc := c.h.lock().ConsumerByID(c.id); sc != nil {
+		blocker, _ := sc.Blocker()
+		listed = append(sc.Unacked(oldestListed), blocker)
+	}
+	c.h.unlock()
+	byNode, names := map[stream.Worker][]uint64{}, map[stream.Worker]string{}
+	for _, u := range listed {
+		if node := (stream.Worker{Node: u.Holder.Node, Run: u.Holder.Run}); u.Holder.Conn != 0 {
+			byNode[node] = append(byNode[node], u.Holder.Conn)
+		}
+	}
+	for worker, conns := range byNode {
+		found, _ := c.h.service.leaders.clientNames.on(worker.Node, clientsOf{c.h.account.name, worker.Run, conns}, namePatience)
+		for conn, name := range found {
+			worker.Conn = conn
+			names[worker] = name
+		}
+	}
+	return names
+}
+
+type clientsOf struct {
+	Account string
+	Run     uint64
+	Conns   []uint64
+}
+
+// clientNames leaves out the clients of other accounts, which pull through an import.
+func (s *Service) clientNames(in clientsOf) (map[uint64]string, *jsapi.Error) {
+	names := map[uint64]string{}
+	for _, id := range in.Conns {
+		if conn, open := s.broker.Connection(id, false); open && in.Run == s.presence.run && conn.Account == in.Account {
+			names[id] = conn.Name
+		}
+	}
+	return names, nil
 }
 
 // diagnose leaves out the subjects and keys that the reader may not see. It needs the state lock.
-func (c *consumer) diagnose(st *stream.State, sc *stream.Consumer, reader *access.Reader, now time.Time) *jsapi.Diagnosis {
+func (c *consumer) diagnose(st *stream.State, sc *stream.Consumer, view sight, now time.Time) *jsapi.Diagnosis {
 	c.pulls.DropGone()
 	d := &jsapi.Diagnosis{
 		Stream: c.h.name, Consumer: c.name, Time: now.UTC(), Losses: c.h.lossesOf(sc),
 		NumPending: sc.Pending(), NumParked: sc.Parked(), NumAckPending: sc.AckPending(), NumWaiting: c.pulls.Len(),
 	}
 	for _, u := range sc.Unacked(oldestListed) {
-		d.Oldest = append(d.Oldest, c.describeUnacked(u, reader, now))
+		d.Oldest = append(d.Oldest, c.describeUnacked(u, view, now))
 	}
 	if u, ok := sc.Blocker(); ok {
-		d.Blocker = new(c.describeUnacked(u, reader, now))
+		d.Blocker = new(c.describeUnacked(u, view, now))
 	}
 	d.Cause, d.Summary = c.judge(st, sc, d)
 	return d
 }
 
-func (c *consumer) describeUnacked(u stream.Unacked, reader *access.Reader, now time.Time) jsapi.UnackedMsg {
+func (c *consumer) describeUnacked(u stream.Unacked, view sight, now time.Time) jsapi.UnackedMsg {
 	m := jsapi.UnackedMsg{Seq: u.Seq, Age: max(0, now.Sub(time.Unix(0, u.Stored))), Deliveries: u.Deliveries, State: u.State, NumParked: u.Parked}
-	if reader.MayHave([]byte(u.Subject)) == nil {
+	if view.reader.MayHave([]byte(u.Subject)) == nil {
 		m.Subject, m.Key = u.Subject, u.Key
 	}
 	if u.Until != 0 {
 		m.Until = time.Unix(0, u.Until).UTC()
 	}
-	switch s := c.h.service; {
+	switch {
 	case u.Holder != stream.Worker{}:
-		m.Holder = &jsapi.Holder{Server: u.Holder.Node, Conn: u.Holder.Conn}
-		if u.Holder == s.worker(u.Holder.Conn) {
-			if conn, open := s.broker.Connection(u.Holder.Conn, false); open && conn.Account == c.h.account.name {
-				m.Holder.Name = conn.Name
-			}
-		}
+		m.Holder = &jsapi.Holder{Server: u.Holder.Node, Conn: u.Holder.Conn, Name: view.names[u.Holder]}
 	case c.push != nil && u.State == jsapi.UnackedSent:
 		m.Holder = &jsapi.Holder{Subject: c.config.DeliverSubject}
 	}

@@ -8,6 +8,8 @@ type leaderCalls struct {
 	onward       leaderCall[[]byte, map[string]string]
 	revive       leaderCall[reviveCall, success]
 	diagnose     leaderCall[noBody, *jsapi.Diagnosis]
+
+	clientNames procedure[clientsOf, map[uint64]string] // asked of any node
 }
 
 func (s *Service) declareLeaderCalls() {
@@ -16,6 +18,7 @@ func (s *Service) declareLeaderCalls() {
 		onward:       declareAtLeader(s, "onward_letters", onwardLetters),
 		revive:       declareAtLeader(s, "revive_letter", reviveLetter),
 		diagnose:     declareAtLeader(s, "diagnose", diagnoseConsumer),
+		clientNames:  declare(&s.calls, "client_names", s.clientNames),
 	}
 }
 

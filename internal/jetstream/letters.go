@@ -94,6 +94,8 @@ type posting struct {
 	c               *consumer
 	subject, sender string
 	letters         []stream.GivenUp
+	// rights are those of whoever set the subject. The letters are moved on their behalf.
+	rights access.Standing
 }
 
 // collect returns the next letters, or ends the goroutine's turn if there are none.
@@ -102,7 +104,7 @@ func (q *workQueue) collect(limit int) (p posting, ok bool) {
 	st := c.h.lock()
 	defer c.h.unlock()
 	if !c.closed && st.ConsumerByID(c.id) != nil {
-		p = posting{c: c, subject: q.DeadLetter, letters: q.state.Letters(limit)}
+		p = posting{c: c, subject: q.DeadLetter, letters: q.state.Letters(limit), rights: access.Standing{Asker: c.config.Creator}}
 		// A stream in memory starts afresh under the same id, and then numbers its consumers again.
 		p.sender = fmt.Sprintf("%x.%d.%x", c.h.setup.Load().ID, c.id, q.state.Created())
 	}
@@ -116,6 +118,9 @@ func (q *workQueue) collect(limit int) (p posting, ok bool) {
 // it did, and why the next one was not stored.
 func (p *posting) send() (int, *jsapi.Error) {
 	h := p.c.h
+	if err := p.rights.MayDeadLetterTo(h.bus(), p.subject); err != nil {
+		return 0, err
+	}
 	target, err := h.account.capturer(p.subject)
 	if err != nil {
 		return 0, err
@@ -156,7 +161,7 @@ func (p *posting) send() (int, *jsapi.Error) {
 
 // write reads a message and makes a letter of it.
 func (p *posting) write(l stream.GivenUp) (stream.Message, *jsapi.Error) {
-	m, err := p.c.h.readWhole(nil, l.Seq)
+	m, err := p.c.h.readWhole(p.rights.Reader(p.c.h.bus(), p.c.h.name), l.Seq)
 	if err != nil {
 		return stream.Message{}, err
 	}

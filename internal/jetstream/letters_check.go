@@ -19,6 +19,7 @@ func (r *request) checkDeadLetter(config *jsapi.ConsumerConfig) *jsapi.Error {
 	if err := r.caller.MayDeadLetterTo(to); err != nil {
 		return err
 	}
+	config.Creator = r.caller.Asker(r.after, r.host.setup.Load().Holds)
 	// Workers declare their consumer each time they start, and must not be kept from it by a target that is away.
 	old := r.host.lock().Consumer(config.Name)
 	unchanged := old != nil && old.Queue().DeadLetter == to && slices.Equal(old.Config().Filters(), config.Filters())

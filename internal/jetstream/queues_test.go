@@ -415,7 +415,9 @@ func TestPrefetch(t *testing.T) {
 		next := s.meta(held[1]).Sequence.Stream + 1
 		s.expectSeqs(slow.drain(slow.bind("w")))
 		waiting := slow.ask("$JS.API.CONSUMER.MSG.NEXT.JOBS.w", "100")
-		s.expectCause("w", jsapi.CausePrefetch, "prefetch of 2")
+		if d := s.expectCause("w", jsapi.CausePrefetch, "prefetch of 2"); !s.severs && d.Oldest[0].Holder.Name != "slow" {
+			t.Errorf("the oldest is held by %v", d.Oldest[0].Holder)
+		}
 		s.expectSeqs(s.drain(s.bind("w")), next, next+1)
 		s.must(held[0].Ack())
 		if meta, err := slow.next(waiting).Metadata(); err != nil || meta.Sequence.Stream != next+2 {
@@ -582,4 +584,24 @@ func TestPermissionsHoldForWhatIsGivenUpOn(t *testing.T) {
 	as("janitor").expectOwnCode(forbidden, "DEAD.RETRY.DEAD", 1)
 	reader.expectOwnCode(0, "DEAD.RETRY.JOBS.p", 2)
 	admin.expectDead("DEAD", "1 jobs.w terminated")
+}
+
+func TestDeadLettersFollowThePresentRightsOfWhoeverAskedForThem(t *testing.T) {
+	t.Parallel()
+	rights := func(publish, subscribe string) string {
+		return withUser(`{publish: ["$JS.>", "` + publish + `"], subscribe: ["_INBOX.>", "` + subscribe + `"]}`)
+	}
+	admin := start(t, rights("dead.>", "jobs.>"), login("admin"))
+	admin.stream(jetstream.StreamConfig{Name: "JOBS", Subjects: []string{"jobs.>"}})
+	admin.stream(jetstream.StreamConfig{Name: "DEAD", Subjects: []string{"dead.>"}})
+	connect(t, admin.srv, login("u")).queue("w", jetstream.ConsumerConfig{}, jsapi.DeadLetterKey, "dead.w")
+	admin.publish("jobs.a")
+
+	admin.must(admin.srv.Reconfigure(rights("dead.>", "jobs.b")))
+	admin.answer(admin.fetch(admin.bind("w"), 1)[0], "+TERM")
+	admin.awaitLosses("w", func(l jsapi.Losses) bool { return strings.Contains(l.HeldBecause, "reading this message") })
+	admin.must(admin.srv.Reconfigure(rights("other", "jobs.>")))
+	admin.awaitLosses("w", func(l jsapi.Losses) bool { return strings.Contains(l.HeldBecause, "sending dead letters") })
+	admin.must(admin.srv.Reconfigure(rights("dead.>", "jobs.>")))
+	admin.awaitLosses("w", func(l jsapi.Losses) bool { return l.DeadLettered == 1 })
 }

@@ -280,6 +280,7 @@ func (rs *restore) readConsumers(r *request, a *archive.Reader) ([]*archive.Cons
 			refusal = cmp.Or(r.reader().MayRead(entry.Holds, c.Config.Filters()), r.caller.MayDeliverTo(c.Config.DeliverSubject, c.Config.DeliverGroup))
 		}
 		if to := c.Config.Queue().DeadLetter; refusal == nil && to != "" {
+			c.Config.Creator = r.caller.Asker(r.after, entry.Holds)
 			refusal = cmp.Or(r.reader().MayRead(entry.Holds, c.Config.Filters()), r.caller.MayDeadLetterTo(to))
 		}
 		if refusal != nil {

@@ -21,3 +21,14 @@ func (c Caller) MayRetryFor(stream, consumer string) *jsapi.Error {
 	}
 	return nil
 }
+
+// MayDeadLetterTo judges the subject again, by the asker's present rights. What a user leaves behind goes on.
+func (s *Standing) MayDeadLetterTo(users Users, subject string) *jsapi.Error {
+	if s.Asker == nil {
+		return nil
+	}
+	if policy, found := users.PolicyOf(s.Asker.User); found {
+		return Caller{Policy: policy}.MayDeadLetterTo(subject)
+	}
+	return nil
+}
