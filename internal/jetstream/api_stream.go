@@ -256,8 +256,29 @@ func purgeStream(r *request, in *jsapi.PurgeRequest) (purgeReply, *jsapi.Error) 
 	if err := checkFilter(in.Filter); err != nil {
 		return purgeReply{}, err
 	}
-	outcome := r.host.commit(func(b *stream.Batch) { b.Purge(*in) })
-	return purgeReply{success{true}, outcome.Count}, outcome.Err
+	purged, err := r.host.purge(*in)
+	return purgeReply{success{true}, purged}, err
+}
+
+// purge goes in steps if it is a long one. A crash may then leave its oldest messages removed and the rest not.
+func (h *hosted) purge(r jsapi.PurgeRequest) (purged uint64, err *jsapi.Error) {
+	if err := h.settle(); err != nil {
+		return 0, err
+	}
+	end, long := h.lock().LongPurge(r)
+	h.unlock()
+	if long {
+		for from := uint64(1); from < end; {
+			step := h.commit(func(b *stream.Batch) { b.PurgeStep(r.Filter, from, end) })
+			if step.Err != nil {
+				return purged, step.Err
+			}
+			purged, from = purged+step.Count, step.Seq
+		}
+		r.Seq, r.Keep = end, 0 // nothing is left for it, but it is what has the space given back
+	}
+	last := h.commit(func(b *stream.Batch) { b.Purge(r) })
+	return purged + last.Count, last.Err
 }
 
 func deleteMessage(r *request, in *jsapi.MsgDeleteRequest) (success, *jsapi.Error) {

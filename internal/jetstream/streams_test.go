@@ -336,3 +336,32 @@ func TestRestart(t *testing.T) {
 		t.Errorf("redelivered as %+v", c.meta(msgs[0]))
 	}
 }
+
+func TestALongPurgeRemovesWhatAShortOneWould(t *testing.T) {
+	t.Parallel()
+	const total = 60_000                          // on s.even and s.odd in turn
+	for body, want := range map[string][2]uint64{ // messages left, and the first of them
+		`{"filter":"s.odd"}`:              {total / 2, 2},
+		`{"filter":"*.odd","keep":7}`:     {total/2 + 7, 2},
+		`{"filter":"s.even","seq":50001}`: {total - 25_000, 1},
+		`{"seq":50001}`:                   {total - 50_000, 50_001},
+		`{"keep":3}`:                      {3, total - 2},
+	} {
+		t.Run(body, func(t *testing.T) {
+			t.Parallel()
+			c := start(t, "jetstream: true")
+			s := c.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"s.*"}})
+			c.srv.Login("").Expect(strings.Repeat("PUB s.odd 0\r\n\r\nPUB s.even 0\r\n\r\n", total/2))
+			if reply := c.request("$JS.API.STREAM.PURGE.S", body); !strings.Contains(string(reply.Data), fmt.Sprintf(`"purged":%d}`, total-want[0])) {
+				t.Errorf("got %s", reply.Data)
+			}
+			c.srv.Restart()
+			c = connect(t, c.srv)
+			s, err := c.js.Stream(c.ctx, s.CachedInfo().Config.Name)
+			c.must(err)
+			if state := s.CachedInfo().State; state.Msgs != want[0] || state.FirstSeq != want[1] {
+				t.Errorf("%d are left, from %d; want %v", state.Msgs, state.FirstSeq, want)
+			}
+		})
+	}
+}

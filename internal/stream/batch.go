@@ -62,6 +62,7 @@ const (
 	OpResubmit
 	OpPublishInChain
 	OpEndChain
+	OpPurgeStep
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

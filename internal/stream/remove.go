@@ -1,12 +1,10 @@
 package stream
 
 import (
-	"math"
 	"slices"
 
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/stream/index"
-	"github.com/dotbus/dotbus/internal/subject"
 )
 
 // remove takes a message out of the stream, and its subject if it was the last.
@@ -99,39 +97,6 @@ func (s *State) visit(selection *index.Selection, from uint64, f func(index.Ref)
 			from = seq + 1
 		}
 	}
-}
-
-func (s *State) purge(r jsapi.PurgeRequest) (purged uint64, err *jsapi.Error) {
-	switch {
-	case s.config.Sealed:
-		return 0, jsapi.ErrSealed
-	case s.config.DenyPurge:
-		return 0, jsapi.ErrPurge.Withf("stream purge not permitted")
-	case r.Seq > 0 && r.Keep > 0, r.Seq > maxSeq, r.Filter != "" && !subject.ValidPattern(r.Filter):
-		return 0, jsapi.ErrBadRequest
-	}
-	selection := s.msgs.Search(r.Filter)
-	if selection == nil && r.Keep == 0 && (r.Seq == 0 || r.Seq > s.lastSeq) {
-		purged, s.lastSeq = s.msgs.Len(), max(s.lastSeq+1, r.Seq)-1
-		s.empty(s.lastSeq + 1)
-		return purged, nil
-	}
-	total, end := s.msgs.Count(selection, 1), uint64(math.MaxUint64)
-	if r.Seq > 0 {
-		end = r.Seq
-	}
-	s.visit(selection, 1, func(m index.Ref) bool {
-		if m.Seq() >= end || total-purged <= r.Keep {
-			return false
-		}
-		s.remove(m)
-		purged++
-		return true
-	})
-	if selection == nil && purged > 0 {
-		s.purgedBelow = s.FirstSeq()
-	}
-	return purged, nil
 }
 
 func (s *State) deleteMsg(seq uint64, erase bool) *jsapi.Error {

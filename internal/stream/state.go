@@ -201,6 +201,10 @@ func (s *State) run(d *decoder, out *Outcome) {
 		if r := (jsapi.PurgeRequest{Seq: d.Number(), Keep: d.Number(), Filter: string(d.Bytes())}); s.accepts(d, out) {
 			out.Count, out.Err = s.purge(r)
 		}
+	case OpPurgeStep:
+		if from, end, filter := d.Number(), d.Number(), string(d.Bytes()); s.accepts(d, out) {
+			out.Count, out.Seq, out.Err = s.purgeStep(filter, from, end)
+		}
 	case OpDeleteMsg:
 		if seq, erase := d.Number(), d.Number() != 0; s.accepts(d, out) {
 			out.Seq, out.Err = seq, s.deleteMsg(seq, erase)
