@@ -5,6 +5,10 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
+	"github.com/dotbus/dotbus/internal/jetstream"
 )
 
 const (
@@ -12,6 +16,12 @@ const (
 	burstBytes   = 8 << 20  // allocated since memory was last given back
 	restBytes    = 64 << 10 // allocated in one interval
 )
+
+// limitHeap has the collector work harder near the end of the machine's memory, where it
+// would otherwise let garbage grow to the size of all that is live. GOMEMLIMIT overrides it.
+func limitHeap() {
+	_, _ = memlimit.Set(memlimit.WithProvider(jetstream.MachineMemory)) // without a figure there is no limit
+}
 
 // returnMemory gives the system back what a burst of work left behind, once the
 // burst is over. The runtime collects as a program allocates, and a server at

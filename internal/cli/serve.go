@@ -102,6 +102,7 @@ func serve(f *serveFlags, options *config.Options) (err error) {
 		go acceptOrders(control, requests)
 	}
 
+	limitHeap()
 	if p.server, err = server.New(options, p.log); err != nil {
 		return err
 	}

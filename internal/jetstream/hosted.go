@@ -62,6 +62,7 @@ type hosted struct {
 	notices     []notice               // advisories to publish once the lock is released
 	loading     bool                   // a restore is adding messages, which count toward the quotas
 	local       *localLog
+	indexBytes  int64 // as counted in Service.indexes
 	localAlarm  alarm
 	scheduler   scheduler
 	shares      []stream.Share // room to plan a round in
@@ -143,7 +144,7 @@ func (h *hosted) retire(why dispatch.Status) {
 	h.stopListening()
 	h.stopServing(why)
 	h.lock()
-	h.count(0) // a follower's replica is counted too
+	h.count(nil) // a follower's replica is counted too
 	h.unlock()
 	h.signal()
 	h.door.ring()
@@ -204,7 +205,7 @@ func (h *hosted) startServing() {
 	st := h.lock()
 	defer h.unlock()
 	h.serving.Store(true)
-	h.count(int64(st.Bytes()))
+	h.count(st)
 	now := time.Now()
 	h.scheduler.plan(st, now)
 	for _, name := range st.ConsumerNames() {
@@ -221,7 +222,7 @@ func (h *hosted) stopServing(why dispatch.Status) {
 	st := h.lock()
 	defer h.unlock()
 	h.serving.Store(false)
-	h.count(0)
+	h.count(nil)
 	for _, c := range h.byID {
 		c.close(why)
 	}
@@ -230,8 +231,16 @@ func (h *hosted) stopServing(why dispatch.Status) {
 	st.DropLocal()
 }
 
-// count records the stream's size. It needs the state lock.
-func (h *hosted) count(bytes int64) {
+// count records the stream's size, which for nil is nothing. It needs the state lock.
+func (h *hosted) count(st *stream.State) {
+	var bytes, index int64
+	if st != nil {
+		bytes, index = int64(st.Bytes()), indexSize(st)
+	}
+	if h.storage == jsapi.MemoryStorage {
+		h.service.indexes.bytes.Add(index - h.indexBytes)
+		h.indexBytes = index
+	}
 	if delta := bytes - h.bytes.Swap(bytes); delta != 0 {
 		h.service.usage[h.storage].stored.Add(delta)
 	}

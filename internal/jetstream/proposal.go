@@ -99,12 +99,12 @@ func (p *proposal) Applied(fx *stream.Effects) {
 	st := h.lock()
 	h.unapplied.Add(-1)
 	if h.serving.Load() {
-		h.count(int64(st.Bytes()))
+		h.count(st)
 		now := time.Now()
 		h.react(st, fx, p.rounds, now)
 		h.scheduler.plan(st, now)
 	} else if h.loading {
-		h.count(int64(st.Bytes()))
+		h.count(st)
 	}
 	h.unlock()
 	p.finish(h.service.answers, fx.Stored, func(command int) *stream.Outcome { return &fx.Outcomes[command] })
@@ -175,7 +175,7 @@ func (h *hosted) overQuota(config *jsapi.StreamConfig, size int64) *jsapi.Error 
 		return nil // the stream does not grow: it makes room, or refuses, by its own limit
 	case !h.account.usage.hasRoom(h.storage, size, config.Replicas):
 		return jsapi.ErrAccountLimits
-	case !h.service.usage.hasRoom(h.storage, size, 1) || h.crowded.Load():
+	case !h.service.usage.hasRoom(h.storage, size+h.service.indexes.beside(h.storage), 1) || h.crowded.Load():
 		return jsapi.ErrInsufficientResources
 	}
 	return nil

@@ -51,6 +51,9 @@ func (s *Service) Report(detail Detail) Report {
 		StoreDir: settings.StoreDir, Domain: s.domain, SyncInterval: settings.SyncInterval,
 		MaxMemory: settings.MaxMemory, MaxStore: settings.MaxStore,
 	}
+	if free, err := s.node.Store().Free(); report.MaxStore < 0 && err == nil { // the disk is the limit
+		report.MaxStore = s.usage[jsapi.FileStorage].stored.Load() + free
+	}
 	s.reconciling.Lock()
 	accounts := slices.SortedFunc(maps.Values(s.accounts), func(a, b *account) int { return cmp.Compare(a.name, b.name) })
 	s.reconciling.Unlock()

@@ -211,7 +211,7 @@ func (h *hosted) countLoad(on bool) {
 	h.lock()
 	defer h.unlock()
 	if h.loading = on; !on && !h.serving.Load() {
-		h.count(0)
+		h.count(nil)
 	}
 }
 

@@ -47,6 +47,7 @@ type Service struct {
 	settings atomic.Pointer[config.JetStream]
 	onSync   atomic.Pointer[func(time.Duration)]
 	usage    usage
+	indexes  memoryIndexes
 	queue    apiQueue
 	staged   stagedTotals
 	presence presence
@@ -102,6 +103,7 @@ func Open(br *broker.Broker, mesh *cluster.Mesh, name string, opts *config.Optio
 // Reload applies the accounts and limits of opts. The broker must know the accounts already.
 func (s *Service) Reload(opts *config.Options) {
 	settings := opts.JetStream
+	s.indexes.counted.Store(settings.MaxMemory < 0)
 	if settings.MaxMemory < 0 {
 		settings.MaxMemory = defaultMaxMemory()
 	}

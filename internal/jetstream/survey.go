@@ -72,7 +72,7 @@ func (u *upkeep) weigh(streams []*hosted, nodes map[string]census) {
 		if !h.serving.Load() {
 			st := h.lock()
 			if !h.gone.Load() {
-				h.count(int64(st.Bytes()))
+				h.count(st)
 			}
 			h.unlock()
 		}

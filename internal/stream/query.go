@@ -22,6 +22,9 @@ func (s *State) ConfigVersion() uint64 { return s.version }
 // Msgs returns the number of messages held.
 func (s *State) Msgs() uint64 { return s.msgs.Len() }
 
+// NumSubjects returns the number of subjects that have messages.
+func (s *State) NumSubjects() int { return s.msgs.NumSubjects() }
+
 // Bytes returns what the messages count toward max_bytes.
 func (s *State) Bytes() uint64 { return s.cost(s.msgs.Size(), s.msgs.Len(), s.msgs.WithHeader()) }
 
