@@ -365,3 +365,19 @@ func TestCopyingIsReading(t *testing.T) {
 		}
 	}
 }
+
+func TestRestoredCopiesGoOnWhereTheyWere(t *testing.T) {
+	t.Parallel()
+	from := &source{Name: "O", SubjectTransforms: transforms{{Source: "o.a"}, {Source: "o.b", Destination: "b"}}}
+	for _, config := range []jetstream.StreamConfig{{Name: "S", Mirror: from}, {Name: "S", Sources: []*source{from}}} {
+		c := start(t, "jetstream: true")
+		c.stream(jetstream.StreamConfig{Name: "O", Subjects: []string{"o.*"}})
+		c.stream(config)
+		c.publish("o.a", "o.b")
+		c.awaitCount("S", 2)
+		saved := c.backUp(func() {})
+		c.publish("o.a")
+		c.replace(saved)
+		c.expectCopies("S", "1 o.a o.a", "2 b o.b", "3 o.a o.a")
+	}
+}

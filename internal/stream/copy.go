@@ -43,15 +43,17 @@ var errCopyOutOfTurn = jsapi.ErrStoreFailed.Withf("the message before it was not
 // Nats-Expected-* headers are not judged again.
 func (b *Batch) Copy(from Origin, subject, header, payload []byte) {
 	// A counter's total decides state, so it must be among the commands.
-	var counter struct {
-		Total string `json:"val"`
-	}
+	var total string
 	if len(header) > 0 && wire.Field(header, "Nats-Incr") != nil {
+		var counter struct {
+			Total string `json:"val"`
+		}
 		_ = json.Unmarshal(payload, &counter) // a counter stream refuses a message without a total
+		total = counter.Total
 	}
 	b.add(OpCopy, from.Seq, uint64(from.Time), from.At.Seq, uint64(from.At.Time), from.After)
 	b.bytes([]byte(from.Source))
-	b.bytes([]byte(counter.Total))
+	b.bytes([]byte(total))
 	b.message(subject, header, payload)
 }
 

@@ -245,8 +245,8 @@ func (s *session) copyOf(m *broker.Message, seq uint64) *broker.Message {
 		}
 	}
 	h = strconv.AppendUint(append(h, s.headerHead...), seq, 10)
-	s.header = append(append(append(h, s.headerTail...), m.Shown...), "\r\n"+wire.HeaderEnd...)
-	c.Header = s.header
+	h = append(append(append(h, s.headerTail...), m.Shown...), "\r\n"+wire.HeaderEnd...)
+	s.header, c.Header = h, h
 	return c
 }
 
