@@ -286,6 +286,7 @@ func TestSourceThroughAConsumerOfOnesOwn(t *testing.T) {
 	c.awaitFault("S", "delivers to d")
 	c.stream(jetstream.StreamConfig{Name: "S", Sources: through("d")})
 	c.expectFlood("S", 100)
+	c.awaitCount("Q", 0)
 	c.must(c.js.DeleteStream(c.ctx, "S"))
 	if state := c.awaitCount("Q", 0).State; state.Consumers != 1 {
 		t.Errorf("the user's consumer is gone: %+v", state)
