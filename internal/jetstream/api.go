@@ -309,5 +309,8 @@ func statusOf(err *jsapi.Error) dispatch.Status {
 	if err.Is(jsapi.ErrAPILevel) {
 		return dispatch.NewStatus(err.Code, "Required Api Level")
 	}
+	if err.Is(jsapi.ErrUnavailable) { // clients report a 503 as no responders, and drop the reason
+		return dispatch.NewStatus(500, err.Description)
+	}
 	return dispatch.NewStatus(err.Code, err.Description)
 }

@@ -40,6 +40,54 @@ func (c *nodes) index(name string) int {
 	return slices.IndexFunc(c.servers, func(s *servertest.Server) bool { return s.Name() == name })
 }
 
+// rejoin starts the stopped node i, and gives it a new client.
+func (c *nodes) rejoin(i, seed int) {
+	c.t.Helper()
+	c.servers.Rejoin(i, c.servers[seed], "jetstream: true")
+	c.on[i] = connect(c.t, c.servers[i], c.options...)
+	servertest.Eventually(c.t, "the node has rejoined", func() bool { return c.servers[i].JetStream().Joined() == nil })
+}
+
+// describe returns a stream's info, once it has a leader.
+func (c *nodes) describe(stream string) (info *jetstream.StreamInfo) {
+	c.t.Helper()
+	servertest.Eventually(c.t, stream+" has a leader", func() bool {
+		s, err := c.on[0].js.Stream(c.on[0].ctx, stream)
+		if err == nil {
+			info = s.CachedInfo()
+		}
+		return err == nil
+	})
+	return info
+}
+
+// lead makes node i the stream's leader.
+func (c *nodes) lead(stream string, i int) {
+	c.t.Helper()
+	name := c.servers[i].Name()
+	servertest.Eventually(c.t, name+" leads "+stream, func() bool {
+		return c.describe(stream).Cluster.Leader == name ||
+			c.on[0].call("STREAM.LEADER.STEPDOWN."+stream, `{"placement":{"preferred":"`+name+`"}}`) == nil
+	})
+}
+
+// nodesOf names, sorted, the nodes whose replica of a stream is current, and "?" for each other.
+func (c *nodes) nodesOf(stream string) []string {
+	group := c.describe(stream).Cluster
+	names := []string{group.Leader}
+	for _, r := range group.Replicas {
+		if names = append(names, r.Name); !r.Current {
+			names[len(names)-1] = "?"
+		}
+	}
+	return slices.Sorted(slices.Values(names))
+}
+
+func (c *nodes) awaitNodes(stream string, want ...string) {
+	c.t.Helper()
+	servertest.Eventually(c.t, fmt.Sprint(stream, " is on ", want), func() bool { return slices.Equal(c.nodesOf(stream), want) })
+}
+
 func TestEveryStreamWorksThroughEveryNode(t *testing.T) {
 	c := startNodes(t, 3, "")
 	for _, replicas := range []int{1, 3} {

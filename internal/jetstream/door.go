@@ -57,6 +57,7 @@ type door struct {
 	fenced   time.Time // when the fence was sent; zero if none is out
 	returned []byte
 	pulls    map[puller]string // the reply subject of the latest pull in this spell
+	gaveUp   bool // some of those were refused
 
 	leaderless       time.Time // since when; zero while a leader is known
 	stuck, lastStuck time.Time // the first and the latest time that a run could not go
@@ -152,6 +153,9 @@ func (d *door) ring() {
 	d.change(func() {
 		if leader := d.h.group.Leader(); leader != "" {
 			d.leaderless = time.Time{}
+			if d.gaveUp {
+				d.endPulls()
+			}
 		} else if d.leaderless.IsZero() {
 			d.leaderless = time.Now()
 		}
@@ -201,6 +205,7 @@ func (d *door) advance(out *broker.Batch) {
 }
 
 func (d *door) giveUp() {
+	d.gaveUp = true
 	d.work(func(out *broker.Batch, run []byte) []byte { return d.h.refuseAll(out, run, d.h.noLeader()) })
 }
 

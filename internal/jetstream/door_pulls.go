@@ -9,7 +9,7 @@ import (
 // A pull that waits on a leader dies with it, and its client would learn that only
 // from missed heartbeats, half a minute later by default. So a door remembers each
 // client's latest pull, and says for a dead leader what a live one says when it
-// steps down. Clients then pull again at once.
+// steps down. Clients then pull again at once. It does the same when a quorum is back.
 
 // puller is one connection's use of one consumer.
 type puller struct {
@@ -34,6 +34,10 @@ func (d *door) notePull(m *broker.Message) {
 // endPulls needs d.mu.
 func (d *door) endPulls() {
 	pulls, s := d.pulls, d.h.service
+	d.pulls, d.gaveUp = nil, false
+	if len(pulls) == 0 {
+		return
+	}
 	s.workers.start(func() {
 		out := s.broker.NewBatch()
 		defer out.Close()

@@ -117,8 +117,14 @@ func (c *client) ask(subject, body string) *nats.Subscription {
 // call makes an API request, and returns its error or nil.
 func (c *client) call(subject, body string) *jsapi.Error {
 	c.t.Helper()
+	return c.refusal("$JS.API."+subject, body)
+}
+
+// refusal returns the error in the answer to a request, or nil.
+func (c *client) refusal(subject, body string) *jsapi.Error {
+	c.t.Helper()
 	var reply jsapi.Reply
-	c.must(json.Unmarshal(c.request("$JS.API."+subject, body).Data, &reply))
+	c.must(json.Unmarshal(c.request(subject, body).Data, &reply))
 	return reply.Error
 }
 

@@ -73,6 +73,9 @@ func everyAddress(host string, port int) (addresses []string) {
 
 // tellClientsOfNodes gives clients the addresses that they may reconnect to.
 func (s *Server) tellClientsOfNodes(self cluster.Node) {
+	if s.stopped() {
+		return // the links are closing, and clients are about to need the other nodes
+	}
 	var clientURLs, webSocketURLs []string
 	opts := s.Options()
 	if !opts.Cluster.NoAdvertise {

@@ -27,7 +27,7 @@ func StartCluster(t testing.TB, n int, conf string) Cluster {
 // The block holds extra too.
 func (c Cluster) NodeConfig(i int, conf, extra string) string {
 	routes := ""
-	if i > 0 {
+	if len(c) > 0 && (i > 0 || c[0].Name() != "n1") {
 		routes = fmt.Sprintf(`routes: ["nats://%s"]`, c[0].Mesh().Addr())
 	}
 	return fmt.Sprintf("server_name: n%d\ncluster {\nname: test\nlisten: \"127.0.0.1:-1\"\n%s\n%s\n}\n%s", i+1, routes, extra, conf)
@@ -51,4 +51,25 @@ func (c Cluster) WaitStreams() {
 				(meta.Leader != s.Name() || !slices.ContainsFunc(meta.Replicas, func(p jsapi.PeerInfo) bool { return !p.Current }))
 		})
 	}
+}
+
+// CutOff ends a node's links to the others at once and for good. Its clients stay.
+func (s *Server) CutOff() {
+	s.t.Helper()
+	s.must(s.Mesh().Close())
+}
+
+// Crash stops a node as the others see a crash: it hands nothing over.
+func (s *Server) Crash() {
+	s.t.Helper()
+	s.CutOff()
+	s.must(s.Shutdown())
+}
+
+// Rejoin starts a stopped node on the same files, with the config text and a route to seed.
+func (c Cluster) Rejoin(i int, seed *Server, conf string) {
+	s := c[i]
+	s.t.Helper()
+	s.write(Cluster{seed}.NodeConfig(i, conf, ""))
+	s.start()
 }
