@@ -326,6 +326,20 @@ func TestMovingAStream(t *testing.T) {
 	})
 }
 
+func TestFounderDiesBeforeFounding(t *testing.T) {
+	scenario(t, 3, func(w *world) {
+		w.threeReplicas()
+		founder, nodes := w.servers[2], []string{"n3", "n1", "n2"}
+		l := &ledger{name: "B", id: randomID(w.rand.Uint64())}
+		entry := catalog.Stream{ID: l.id, Account: "A", Config: placed(l.name, nodes), Founder: founder.node.run}
+		founder.crash(false)
+		w.leader(CatalogID).propose(catalog.Command{Op: catalog.Create, Stream: entry})
+		w.run(time.Second)
+		founder.start()
+		w.verify(l)
+	})
+}
+
 func TestFormationWaitsForEveryRoute(t *testing.T) {
 	scenario(t, 5, func(w *world) {
 		for _, s := range w.servers[1:] {
@@ -375,7 +389,9 @@ func TestSingleServerBringsItsStreams(t *testing.T) {
 		w.verify(l)
 		w.place(l, "n1", "n2", "n3")
 		w.run(100 * time.Millisecond)
-		w.verify(l)
+		if w.verify(l); w.servers[0].group(l.id).rep == nil {
+			w.failf("the stream has not grown to the other nodes")
+		}
 
 		late := w.addServer()
 		others := w.servers

@@ -63,10 +63,15 @@ func (s *server) propose(c catalog.Command) {
 
 func (s *server) entry(name string) *catalog.Stream { return s.node.catalog.state.Stream("A", name) }
 
+// placed keeps a stream's nodes in its description, so that a test chooses them and not the catalog.
+func placed(name string, nodes []string) *jsapi.StreamConfig {
+	return &jsapi.StreamConfig{Name: name, Description: strings.Join(nodes, " ")}
+}
+
 // create adds a stream on the named nodes, the first of which founds it.
 func (w *world) create(name string, nodes ...string) *ledger {
 	l := &ledger{name: name, id: randomID(w.rand.Uint64()), confirmed: map[uint64]string{}, deleting: map[uint64]bool{}}
-	entry := catalog.Stream{ID: l.id, Account: "A", Config: &jsapi.StreamConfig{Name: name}, Nodes: nodes}
+	entry := catalog.Stream{ID: l.id, Account: "A", Config: placed(name, nodes)}
 	if len(nodes) > 0 {
 		entry.Founder = w.server(nodes[0]).node.run
 	}
@@ -87,7 +92,7 @@ func (w *world) place(l *ledger, nodes ...string) {
 	if s := w.leader(CatalogID); s != nil {
 		w.logf("%s is to be on %v", l.name, nodes)
 		entry := *s.entry(l.name)
-		entry.Nodes = nodes
+		entry.Config = placed(l.name, nodes)
 		s.propose(catalog.Command{Op: catalog.Update, Stream: entry})
 	}
 }

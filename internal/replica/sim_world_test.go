@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/dotbus/dotbus/internal/catalog"
@@ -381,7 +382,7 @@ func (s *server) host(entry *catalog.Stream) {
 		s.clients[entry.ID] = c
 	}
 	name := entry.Config.Name
-	c.stream = s.node.Host(entry.ID, Spec{Memory: name == memoryStream, Async: name == asyncStream, Nodes: entry.Nodes, Founder: entry.Founder}, c)
+	c.stream = s.node.Host(entry.ID, Spec{Memory: name == memoryStream, Async: name == asyncStream, Nodes: strings.Fields(entry.Config.Description), Founder: entry.Founder}, c)
 }
 
 // traceHandler prints a node's log in simulated time.
