@@ -34,6 +34,7 @@ func (c *ConsumerConfig) Resolve(stream *StreamConfig, limits ServerLimits, peda
 	v.refuse(c.Durable != "" && c.Durable != c.Name, ErrDurableAndNameDiffer)
 	v.err = cmp.Or(v.err, CheckTime("opt_start_time", c.OptStartTime), CheckTime("pause_until", c.PauseUntil))
 	c.fillDefaults(v, stream.ConsumerLimits, limits)
+	c.checkSubjectSizes(v)
 	c.checkLimits(v, stream, limits)
 	c.checkDelivery(v, stream)
 	c.checkFilters(v)

@@ -26,7 +26,7 @@ type ServerLimits struct {
 func (c *StreamConfig) Resolve(limits ServerLimits, pedantic bool) *Error {
 	v := &verdict{err: CheckStreamName(c.Name), pedantic: pedantic}
 	v.refusef(max(len(c.Subjects), len(c.Sources)) > MaxSubjects, ErrStreamConfig, "a stream may have at most %d subjects and as many sources", MaxSubjects)
-	if v.err != nil {
+	if c.checkSubjectSizes(v); v.err != nil {
 		return v.err
 	}
 	c.fillDefaults(v, limits)
