@@ -2,6 +2,7 @@ package stream
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"hash/maphash"
 	"time"
 
@@ -37,6 +38,19 @@ type idChunk struct {
 	starts []uint32
 }
 
+// longestID is the most that is remembered of an id. A header may hold one of 64 KiB,
+// and the window's memory counts toward no limit.
+const longestID = 128
+
+// shortID returns id, or its digest after a byte that no header field can hold.
+func shortID(id []byte) []byte {
+	if len(id) <= longestID {
+		return id
+	}
+	digest := sha256.Sum256(id)
+	return append([]byte{'\n'}, digest[:]...)
+}
+
 func hashID(id []byte) uint32 { return uint32(maphash.Bytes(idSeed, id)) }
 
 func readID(r *flat.Reader) (id []byte, seq uint64, at int64) {
@@ -52,6 +66,7 @@ func (w *window) record(number uint64) (id []byte, seq uint64, at int64) {
 
 // find returns the sequence that was given to the message with this id.
 func (w *window) find(id []byte) (seq uint64, found bool) {
+	id = shortID(id)
 	w.table.Find(hashID(id), func(ref uint32) bool {
 		if known, at, _ := w.record(w.first + (uint64(ref)-w.first)&idRefMask); bytes.Equal(known, id) {
 			seq, found = at, true
@@ -62,6 +77,7 @@ func (w *window) find(id []byte) (seq uint64, found bool) {
 }
 
 func (w *window) add(id []byte, seq uint64, now int64) {
+	id = shortID(id)
 	if w.end%idsPerChunk == 0 {
 		c := &idChunk{}
 		if n := len(w.chunks); n > 0 {
