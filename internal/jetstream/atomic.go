@@ -109,7 +109,7 @@ func (h *hosted) stage(setup *setup, id string, m *broker.Message) (batch *atomi
 	case totals.bytes.Load()+int64(size) > maxStagedBytes:
 		return batch, false, jsapi.ErrAtomicTooMany
 	}
-	if refusal = h.maySchedule(setup, m); refusal != nil {
+	if refusal = h.mayDirect(setup, m); refusal != nil {
 		return batch, false, refusal
 	}
 	subject, transformed := []byte(nil), false

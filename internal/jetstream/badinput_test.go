@@ -80,3 +80,50 @@ func TestAClientThatPullsAndNeverReadsIsHeldBack(t *testing.T) {
 	}
 	c.publish("S")
 }
+
+func TestSubjectsOfAnyLengthAreRefused(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	c.stream(jetstream.StreamConfig{Name: "S"})
+	deep, wide := `"a`+strings.Repeat(".a", 3000)+`"`, make([]string, 4000)
+	for i := range wide {
+		wide[i] = fmt.Sprintf(`"%s%d"`, strings.Repeat("*.", 100), i)
+	}
+	for _, subjects := range []string{deep, strings.Join(wide, ",")} {
+		c.expectCode(10052, "STREAM.CREATE.A", `{"no_ack":true,"subjects":[`+subjects+`]}`)
+		c.expectCode(10012, "CONSUMER.CREATE.S", `{"stream_name":"S","config":{"filter_subjects":[`+subjects+`]}}`)
+	}
+	c.expectCode(10052, "STREAM.CREATE.A", `{"subjects":["a.*"],"republish":{"src":"a.*","dest":"b`+strings.Repeat(".$1", 100)+`"}}`)
+}
+
+func TestLongMessageIDsAreToldApart(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	c.stream(jetstream.StreamConfig{Name: "S"})
+	for _, duplicate := range []bool{false, true} {
+		for _, end := range []string{"a", "b"} {
+			ack, err := c.js.Publish(c.ctx, "S", nil, jetstream.WithMsgID(strings.Repeat("x", 5000)+end))
+			if c.must(err); ack.Duplicate != duplicate {
+				t.Errorf("the id that ends in %s got %+v", end, ack)
+			}
+		}
+		c.srv.Restart()
+		c = connect(t, c.srv)
+	}
+}
+
+func TestUnreadDirectGetsHoldUpNoOtherRequest(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true, write_deadline: 1h, max_pending: 1GB")
+	c.stream(jetstream.StreamConfig{Name: "S", AllowDirect: true})
+	for range 100 {
+		_, err := c.js.Publish(c.ctx, "S", make([]byte, 100_000))
+		c.must(err)
+	}
+	raw, other := c.srv.Login(""), c.listen("other")
+	raw.Expect("SUB in 1\r\n")
+	raw.Send(strings.Repeat("PUB $JS.API.DIRECT.GET.S in 21\r\n{\"seq\":1,\"batch\":100}\r\n", 1000) + "PUB other 0\r\n\r\n")
+	c.next(other)
+	c.expectCode(0, "STREAM.NAMES", "")
+	c.must(raw.Close())
+}

@@ -81,7 +81,11 @@ type direct struct {
 
 func (d direct) later(g *jsapi.MsgGetRequest, size int) bool {
 	own := direct{h: d.h, reply: bytes.Clone(d.reply), reader: d.reader}
-	return d.h.service.enqueue(size, func() {
+	queue := &d.h.service.queue
+	if wantsMany(g) {
+		queue = &d.h.service.longGets
+	}
+	return d.h.service.enqueue(queue, size, func() {
 		own.out = own.h.service.broker.NewBatch()
 		defer own.out.Close()
 		if own.h.replicated() || wantsMany(g) {

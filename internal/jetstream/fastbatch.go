@@ -184,7 +184,7 @@ func (h *hosted) proposeFast(setup *setup, m *broker.Message, reply []byte, step
 	var b *stream.Batch
 	var p *proposal
 	if step.message {
-		if step.refusal = h.maySchedule(setup, m); step.refusal == nil {
+		if step.refusal = h.mayDirect(setup, m); step.refusal == nil {
 			b, p, step.refusal = h.beginStoring(setup, len(m.Subject)+len(m.Header)+len(m.Payload))
 		}
 		step.message, step.last = step.refusal == nil, step.last || step.refusal != nil && !step.batch.tolerant

@@ -282,3 +282,19 @@ func (c *client) pushed(filter string) (payloads []byte) {
 	}
 	return payloads
 }
+
+func TestARollUpOfAllNeedsRightsOnAll(t *testing.T) {
+	t.Parallel()
+	admin := start(t, withUser(`{publish: ["s.mine", "t.>"], subscribe: "_INBOX.>"}`), login("admin"))
+	s := admin.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}, AllowRollup: true})
+	admin.stream(jetstream.StreamConfig{Name: "T", Subjects: []string{"t.>"}, AllowRollup: true})
+	admin.publish("s.theirs", "s.mine")
+	u := connect(t, admin.srv, login("u"))
+	rollUp := func(subject, what string) error {
+		_, err := u.js.PublishMsg(u.ctx, &nats.Msg{Subject: subject, Header: nats.Header{"Nats-Rollup": {what}}})
+		return err
+	}
+	u.expectRefusal(forbidden, rollUp("s.mine", "ALL"))
+	u.must(errors.Join(rollUp("s.mine", "sub"), rollUp("t.a", "all")))
+	admin.expectHeld(s, 1, 3)
+}

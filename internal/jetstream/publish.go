@@ -53,7 +53,7 @@ func (h *hosted) offer(out *broker.Batch, setup *setup, m *broker.Message, reply
 		if inBatch(setup, m) {
 			return h.offerInBatch(out, setup, m, reply)
 		}
-		if err := h.maySchedule(setup, m); err != nil {
+		if err := h.mayDirect(setup, m); err != nil {
 			return err
 		}
 	}
@@ -67,6 +67,19 @@ func (h *hosted) offer(out *broker.Batch, setup *setup, m *broker.Message, reply
 	b.Publish(p.storedSubject(setup, m), m.Header, m.Payload)
 	h.group.End()
 	return nil
+}
+
+// mayDirect refuses a header that asks for more than its publisher's rights cover.
+func (h *hosted) mayDirect(setup *setup, m *broker.Message) *jsapi.Error {
+	if policy := m.Origin.Policy; policy != nil && !m.Imported && setup.Config.AllowRollup && stream.RollsUpAll(m.Header) {
+		purge := policy.Publish([]byte(apiPrefix + "STREAM.PURGE." + h.name))
+		for _, pattern := range setup.Config.Subjects {
+			if verdict := policy.Write(pattern); !verdict.Allowed && !purge.Allowed {
+				return jsapi.ErrPermission.Withf("rolling up all of %q: %v", pattern, verdict)
+			}
+		}
+	}
+	return h.maySchedule(setup, m)
 }
 
 // storedSubject returns m's subject after the stream's transform. It is valid until the next call.

@@ -15,8 +15,7 @@ type apiQueue struct {
 }
 
 // enqueue has serve called when its turn comes, unless the queue is full.
-func (s *Service) enqueue(size int, serve func()) bool {
-	q := &s.queue
+func (s *Service) enqueue(q *apiQueue, size int, serve func()) bool {
 	leave := func() {
 		q.requests.Add(-1)
 		q.bytes.Add(-int64(size))

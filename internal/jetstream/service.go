@@ -49,6 +49,7 @@ type Service struct {
 	usage    usage
 	indexes  memoryIndexes
 	queue    apiQueue
+	longGets apiQueue // they run at the pace of their readers, so must not take the turns of other requests
 	staged   stagedTotals
 	presence presence
 	leaders  leaderCalls
@@ -78,6 +79,7 @@ func Open(br *broker.Broker, mesh *cluster.Mesh, name string, opts *config.Optio
 	s.declareProcedures()
 	s.declareLeaderCalls()
 	s.queue.running = make(chan struct{}, maxRunningRequests)
+	s.longGets.running = make(chan struct{}, maxRunningRequests)
 	s.life, s.end = context.WithCancel(context.Background())
 	node, err := replica.Open(replica.Options{
 		Dir: opts.JetStream.StoreDir, FS: disk, Name: name, Logger: log, SyncInterval: opts.JetStream.SyncInterval,

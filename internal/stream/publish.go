@@ -116,6 +116,13 @@ func spells(text []byte, n uint64) bool {
 	return err == nil && parsed == n
 }
 
+// RollsUpAll reports whether a message with this header asks to replace all of its stream.
+func RollsUpAll(header []byte) bool {
+	var h directives
+	h.read(header)
+	return bytes.EqualFold(h.rollup, []byte("all"))
+}
+
 func (s *State) readRollup(m *incoming, value []byte) *jsapi.Error {
 	switch {
 	case value == nil:
