@@ -15,6 +15,7 @@ import (
 const (
 	chunkSize    = 1 << 20
 	chunkMsgs    = 16 << 10
+	chunkDamage  = 16       // damaged messages are slow to read
 	offerPerTick = 12 << 20 // the node's throttle
 	// finalChunks is about how many chunks of messages may be left to send when
 	// the state is copied. From then on the log is pinned.
@@ -215,7 +216,7 @@ func (r *replica) readRun(after, limit uint64, budget int, visit func(*storage.M
 	s.Unlock()
 	defer reader.Close()
 	for i, seq := range seqs {
-		if i == chunkMsgs || found.bytes >= budget {
+		if i == chunkMsgs || found.bytes >= budget || len(found.damaged) == chunkDamage {
 			found.through = seq - 1
 			break
 		}

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -30,11 +29,13 @@ type scrubState struct {
 	began      time.Time // of the last pass
 	cleanSince time.Time // when the last pass that found nothing began
 	flawedAt   time.Time
+	probed     []storage.Damage // since the last pass began
 	auditDue   bool
 	digests    []digestMessage // the latest of each member
 }
 
-// scrubPass belongs to the worker while a job is under way.
+// scrubPass ends at the first damage, which is enough to have a replica rebuilt.
+// It belongs to the worker while a job is under way.
 type scrubPass struct {
 	replica    *replica
 	after      uint64
@@ -56,7 +57,7 @@ func (r *replica) tickScrub() {
 	if s.pass != nil || s.due.After(n.now) || r.at.Index < r.HolesUntil || len(r.members().Members) == 1 && r.whole() {
 		return
 	}
-	s.began, s.due = n.now, n.now.Add(scrubInterval)
+	s.began, s.due, s.probed = n.now, n.now.Add(scrubInterval), nil
 	s.pass = &scrubPass{replica: r, holesUntil: r.HolesUntil}
 	if r.messages == nil || !r.durable {
 		r.finishScrub()
@@ -92,9 +93,8 @@ func (n *Node) continueScrub() {
 
 func (p *scrubPass) advance(budget int) (cost int) {
 	run, err := p.replica.readRun(p.after, p.until, budget, func(*storage.Message) {})
-	p.done = err != nil || run.through >= p.until || run.through == p.after
-	p.after, p.err = run.through, err
-	p.damaged = append(p.damaged, run.damaged[:min(len(run.damaged), math.MaxInt16-len(p.damaged))]...)
+	p.done = err != nil || len(run.damaged) > 0 || run.through >= p.until || run.through == p.after
+	p.after, p.damaged, p.err = run.through, run.damaged, err
 	return max(run.bytes, scrubMinCost)
 }
 
@@ -112,6 +112,9 @@ func (r *replica) finishScrub() {
 			r.damaged(seq)
 		}
 		s.due = r.node.now.Add(rescrubDelay)
+		if r.members().soleVoter(r.id) {
+			s.due = r.node.now.Add(time.Second) // those are being dropped, and there may be more
+		}
 	case s.flawedAt.Before(s.began):
 		s.cleanSince, s.auditDue = s.began, r.leads()
 		if r.Flawed {
@@ -186,8 +189,7 @@ func (r *replica) conditionChanged() {
 	}
 }
 
-// onDamage hears from storage, on any goroutine. Whether the damaged messages
-// still matter is for the scrub to find out.
+// onDamage hears from storage, on any goroutine.
 func (n *Node) onDamage(d storage.Damage) {
 	n.counters.damage.Add(1)
 	if d.Repaired || d.Last == 0 || !n.clustered() {
@@ -196,7 +198,26 @@ func (n *Node) onDamage(d storage.Damage) {
 	n.post(func() {
 		for _, g := range n.all {
 			if r := g.rep; r != nil && r.id == uint64(d.Group) {
-				r.scrub.due = earliest(r.scrub.due, r.scrub.began.Add(rescrubDelay))
+				r.probe(d)
+			}
+		}
+	})
+}
+
+// probe finds out whether damage has hit a live message, without waiting for the scrub to get there.
+func (r *replica) probe(d storage.Damage) {
+	if r.Flawed || r.blank() || slices.Contains(r.scrub.probed, d) {
+		return
+	}
+	r.scrub.probed = append(r.scrub.probed, d)
+	r.node.workers[readWorker].add(func() func() {
+		p := &scrubPass{replica: r, after: max(d.First, 1) - 1, until: d.Last}
+		for !p.done {
+			p.advance(scrubPerTick)
+		}
+		return func() {
+			for _, seq := range p.damaged {
+				r.damaged(seq)
 			}
 		}
 	})

@@ -39,11 +39,12 @@ type Options struct {
 
 // Store is an open data directory. It is safe for concurrent use.
 type Store struct {
-	fs     FS
-	opts   Options
-	log    *slog.Logger
-	lock   io.Closer
-	direct Mode // Direct, if the file system takes it
+	fs         FS
+	opts       Options
+	log        *slog.Logger
+	lock       io.Closer
+	lastDamage atomic.Pointer[Damage]
+	direct     Mode // Direct, if the file system takes it
 
 	marks       marks
 	space       space
@@ -189,11 +190,13 @@ func (s *Store) random() uint64 {
 }
 
 func (s *Store) report(d Damage) {
-	if d.Repaired {
+	switch last := s.lastDamage.Swap(&d); {
+	case last != nil && *last == d: // each message in a damaged stretch meets it again
+	case d.Repaired:
 		s.log.Warn("repaired damaged data; check the disk", "file", d.File, "offset", d.Offset)
-	} else if d.Last == 0 {
+	case d.Last == 0:
 		s.log.Error("data is damaged beyond repair", "file", d.File, "offset", d.Offset)
-	} else {
+	default:
 		s.log.Error("messages are damaged and cannot be read", "file", d.File, "offset", d.Offset, "first_seq", d.First, "last_seq", d.Last)
 	}
 	if s.opts.OnDamage != nil {
