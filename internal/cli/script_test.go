@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -38,6 +39,7 @@ func TestScripts(t *testing.T) { runScripts(t, "testdata") }
 //	write FILE TEXT [N]   write TEXT, with Go's escapes, N times; %d in it counts from 1
 //	send TEXT             speak the protocol to the server, as no client library would
 //	credentials           write certificates, an nkey and a config for it, and set $SEED
+//	ports                 set $PORT and $CLUSTER_PORT to ports that are free, each with the two after it
 func runScripts(t *testing.T, dir string) {
 	testscript.Run(t, testscript.Params{
 		Dir: dir,
@@ -55,7 +57,7 @@ func runScripts(t *testing.T, dir string) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"start": start, "serve": serve, "await": await, "finish": finish,
-			"signal": sendSignal, "write": write, "send": send, "credentials": writeCredentials,
+			"signal": sendSignal, "write": write, "send": send, "credentials": writeCredentials, "ports": findPorts,
 		},
 	})
 }
@@ -170,4 +172,20 @@ func write(ts *testscript.TestScript, _ bool, args []string) {
 		all.WriteString(strings.ReplaceAll(text, "%d", fmt.Sprint(i+1)))
 	}
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]), all.Bytes(), 0o600))
+}
+
+func findPorts(ts *testscript.TestScript, _ bool, _ []string) {
+	first := 0
+	for free := 0; free < 6; free++ {
+		if free == 0 {
+			first = 10000 + rand.IntN(20000) // below those that the system hands out
+		}
+		if l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", first+free)); err != nil {
+			free = -1
+		} else {
+			ts.Check(l.Close())
+		}
+	}
+	ts.Setenv("PORT", strconv.Itoa(first))
+	ts.Setenv("CLUSTER_PORT", strconv.Itoa(first+3))
 }

@@ -51,7 +51,7 @@ type procedures struct {
 	describe procedure[uint64, *jsapi.StreamInfo]
 	list     procedure[[]uint64, []*jsapi.StreamInfo]
 	groups   procedure[[]uint64, map[uint64]*jsapi.ClusterInfo]
-	census   procedure[nothing, census]
+	census   procedure[string, census]
 	leaving  procedure[string, nothing]
 	upload   procedure[uploadCall, restoreReply]
 	stepDown procedure[*jsapi.Placement, nothing]
@@ -170,7 +170,7 @@ func (h *hosted) noLeader() *jsapi.Error {
 }
 
 func (s *Service) noQuorum(what string, nodes []string) *jsapi.Error {
-	down := slices.DeleteFunc(slices.Clone(nodes), s.isUp)
+	down := slices.DeleteFunc(slices.Sorted(slices.Values(nodes)), s.isUp)
 	if len(down) == 0 || 2*len(down) < len(nodes) {
 		return jsapi.ErrUnavailable.Withf(": %s has no leader", what)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/jetstream/access"
 	"github.com/dotbus/dotbus/internal/jetstream/dispatch"
+	"github.com/dotbus/dotbus/internal/jetstream/relay"
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/storage"
 	"github.com/dotbus/dotbus/internal/stream"
@@ -60,7 +61,7 @@ func directGet(h *hosted, out *broker.Batch, m *broker.Message, to address) {
 	case contradicts(g):
 		d.status(badRequest)
 	case !wantsMany(g) && !h.replicated() && d.serve(g):
-	case !d.later(g, len(m.Payload)):
+	case !d.later(g, m):
 		d.status(tooManyRequests)
 	}
 }
@@ -79,17 +80,21 @@ type direct struct {
 	hurry  bool // it must not wait for the disk
 }
 
-func (d direct) later(g *jsapi.MsgGetRequest, size int) bool {
+func (d direct) later(g *jsapi.MsgGetRequest, m *broker.Message) bool {
 	own := direct{h: d.h, reply: bytes.Clone(d.reply), reader: d.reader}
+	subj, body, origin := bytes.Clone(m.Subject), bytes.Clone(m.Payload), m.Origin
 	queue := &d.h.service.queue
 	if wantsMany(g) {
 		queue = &d.h.service.longGets
 	}
-	return d.h.service.enqueue(queue, size, func() {
+	return d.h.service.enqueue(queue, len(body), func() {
 		own.out = own.h.service.broker.NewBatch()
 		defer own.out.Close()
 		if own.h.replicated() || wantsMany(g) {
-			if err := own.h.settle(); err != nil {
+			if err := own.h.settle(); err == errNotLeader {
+				own.h.door.hold(own.out, relay.Request, &broker.Message{Subject: subj, Reply: own.reply, Payload: body, Origin: origin})
+				return
+			} else if err != nil {
 				own.refuse(err)
 				return
 			}

@@ -57,7 +57,7 @@ type door struct {
 	fenced   time.Time // when the fence was sent; zero if none is out
 	returned []byte
 	pulls    map[puller]string // the reply subject of the latest pull in this spell
-	gaveUp   bool // some of those were refused
+	gaveUp   bool              // some of those were refused
 
 	leaderless       time.Time // since when; zero while a leader is known
 	stuck, lastStuck time.Time // the first and the latest time that a run could not go

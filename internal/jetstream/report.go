@@ -129,7 +129,7 @@ func (s *Service) Healthy() error {
 func accountInfo(r *request, _ *noBody) (jsapi.AccountInfo, *jsapi.Error) {
 	a := r.account
 	info := a.info()
-	for node, c := range r.service.survey() {
+	for node, c := range r.service.surveyFor(a.name) {
 		if part := c.Accounts[a.name]; node != r.service.name {
 			info.Memory += uint64(part.Stored[jsapi.MemoryStorage])
 			info.Storage += uint64(part.Stored[jsapi.FileStorage])

@@ -31,13 +31,17 @@ type share struct {
 
 var storages = [...]jsapi.Storage{jsapi.FileStorage, jsapi.MemoryStorage}
 
-func (s *Service) censusHere(nothing) (census, *jsapi.Error) {
+// censusHere counts the consumers of the named account alone, since that takes a look at each stream.
+func (s *Service) censusHere(account string) (census, *jsapi.Error) {
 	c := census{ID: s.broker.Info().ServerID, Tags: s.tags, Leaving: s.leaving.Load(), Accounts: map[string]share{}}
 	for _, kind := range storages {
 		c.Limit[kind], c.Stored[kind] = s.usage[kind].limit.Load(), s.usage[kind].stored.Load()
 	}
 	for _, a := range s.allAccounts() {
-		part := share{Consumers: a.consumers()}
+		var part share
+		if a.name == account {
+			part.Consumers = a.consumers()
+		}
 		for _, kind := range storages {
 			part.Stored[kind] = a.usage[kind].stored.Load()
 		}
@@ -49,8 +53,10 @@ func (s *Service) censusHere(nothing) (census, *jsapi.Error) {
 }
 
 // survey asks every node that is up for its census, and takes note of the answers.
-func (s *Service) survey() map[string]census {
-	nodes := s.remote.census.everywhere(nothing{})
+func (s *Service) survey() map[string]census { return s.surveyFor("") }
+
+func (s *Service) surveyFor(account string) map[string]census {
+	nodes := s.remote.census.everywhere(account)
 	s.surveyed.Store(&nodes)
 	for _, a := range s.allAccounts() {
 		for _, kind := range storages {
@@ -69,7 +75,7 @@ func (s *Service) survey() map[string]census {
 // weigh counts the replicas that this node only follows, and marks the streams that have one on a full node.
 func (u *upkeep) weigh(streams []*hosted, nodes map[string]census) {
 	for _, h := range streams {
-		if !h.serving.Load() {
+		if !h.serving.Load() && (h.placedHere() || h.bytes.Load() > 0) {
 			st := h.lock()
 			if !h.gone.Load() {
 				h.count(st)
