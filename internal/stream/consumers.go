@@ -334,7 +334,10 @@ func (c *Consumer) dropUnmatched() {
 
 // neededFrom returns a sequence below which c needs nothing.
 func (c *Consumer) neededFrom() uint64 {
-	from := slices.Min(append(c.order.heads(), c.next))
+	from := c.next
+	if heads := c.order.heads(); len(heads) > 0 {
+		from = heads[0]
+	}
 	for _, f := range []*flight{c.unacked.first(), c.dead.first()} {
 		if f != nil {
 			from = min(from, f.seq)

@@ -22,7 +22,10 @@ func (s *State) condemn(m index.Ref) {
 	if s.fx.Dropped++; len(s.views) == 0 {
 		return
 	}
-	seq, name := m.Seq(), s.msgs.Name(m.Subject())
+	seq, name := m.Seq(), []byte(nil)
+	if s.filtered.Len() > 0 || len(s.addressed) > 0 {
+		name = s.msgs.Name(m.Subject())
+	}
 	if to := s.addressee(seq); to != 0 { // later, nobody could tell whose it was
 		if c := s.byID[to]; c != nil && c.Matches(name) {
 			c.catchUp()
@@ -55,8 +58,14 @@ func (c *Consumer) miss(n uint64) {
 }
 
 func (c *Consumer) countMissed() {
+	var from uint64
+	if c.Parked() == 0 {
+		from = c.neededFrom()
+	}
 	for _, seq := range c.view.dropped[c.seenDropped:] {
-		c.miss(flag(c.needs(seq)))
+		if seq >= from && c.needs(seq) {
+			c.miss(1)
+		}
 	}
 	c.seenDropped = len(c.view.dropped)
 }

@@ -60,12 +60,16 @@ func (o *order) keyName(subject []byte) []byte {
 	if positions == nil {
 		return subject
 	}
-	name, at := o.name[:0], 1
+	name, at := o.name[:0], 0
 	for _, position := range positions {
+		var token []byte
 		for ; at < position; at++ {
-			_, subject, _ = bytes.Cut(subject, []byte{'.'})
+			if end := bytes.IndexByte(subject, '.'); end >= 0 {
+				token, subject = subject[:end], subject[end+1:]
+			} else {
+				token, subject = subject, nil
+			}
 		}
-		token, _, _ := bytes.Cut(subject, []byte{'.'})
 		name = append(append(name, token...), '.')
 	}
 	o.name = name
