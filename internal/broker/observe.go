@@ -11,15 +11,16 @@ import (
 // startMeter comes before each run of a client's messages.
 func (s *Session) startMeter(who *login) {
 	if s.meter == nil { // so a client that only listens has none
-		s.meter = who.Account.traffic.NewMeter(traffic.Publisher{Name: s.name(), User: who.User})
+		s.meter = who.Account.traffic.NewMeter(traffic.Publisher{Name: s.clientName(), User: who.User})
 	}
 	s.meter.Begin(time.Duration(s.lastHeard.Load()))
 }
 
-func (s *Session) name() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.client.name
+// observe counts a message that publish has put in a lane.
+func (s *Session) observe(lane traffic.Lane, m *Message) {
+	if s.meter.Count(lane) {
+		s.sample(lane, m)
+	}
 }
 
 func (s *Session) sample(lane traffic.Lane, m *Message) {
@@ -40,14 +41,15 @@ func (br *Broker) AgeFlows() {
 type Listener struct {
 	Pattern, Queue string
 	Name, User     string
+	Conn           uint64
 }
 
 func (s *Subscription) listener() Listener {
-	return Listener{Pattern: s.pattern, Queue: s.queue, Name: s.session.name(), User: s.session.login.Load().User}
+	return Listener{Pattern: s.pattern, Queue: s.queue, Name: s.session.clientName(), User: s.session.login.Load().User, Conn: s.session.id}
 }
 
-// Listeners returns the subscriptions of the account's clients, in no order. It goes
-// through the sessions, as walking the index would hold up those who subscribe.
+// Listeners returns the subscriptions of the account's clients, connection by connection.
+// It goes through the sessions, as walking the index would hold up those who subscribe.
 func (a *Account) Listeners() (all []Listener) {
 	for _, s := range a.broker.liveSessions() {
 		in := s.login.Load()
@@ -57,12 +59,15 @@ func (a *Account) Listeners() (all []Listener) {
 		s.mu.Lock()
 		all = slices.Grow(all, len(s.subs))
 		for _, sub := range s.subs {
-			all = append(all, Listener{Pattern: sub.pattern, Queue: sub.queue, Name: s.client.name, User: in.User})
+			all = append(all, Listener{Pattern: sub.pattern, Queue: sub.queue, Name: s.client.name, User: in.User, Conn: s.id})
 		}
 		s.mu.Unlock()
 	}
 	return all
 }
+
+// Generation returns a number that changes whenever the account's subscriptions do.
+func (a *Account) Generation() uint64 { return a.generation.Load() }
 
 // Border is a place where messages go from one account to another.
 type Border struct {

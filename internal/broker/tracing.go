@@ -62,7 +62,7 @@ func mayAskForTrace(header []byte) bool { return bytes.Contains(header, []byte(h
 func (s *Session) publishTraced(b *Batch, who *login, m *Message) {
 	dest := wire.Field(m.Header, headerTraceDest)
 	if len(dest) == 0 {
-		s.publish(b, who, m)
+		s.observe(s.publish(b, who, m), m)
 		return
 	}
 	b.catchUp()
@@ -78,7 +78,9 @@ func (s *Session) publishTraced(b *Batch, who *login, m *Message) {
 	}
 	t := newTrace(who.Account, m, string(dest), only, "", &traceStep{Kind: new(peerClient), ID: s.id, Name: s.clientName()})
 	m.trace = t
-	s.publish(b, who, m)
+	if lane := s.publish(b, who, m); !only {
+		s.observe(lane, m)
+	}
 	m.trace = nil
 	t.finish(b)
 }

@@ -21,6 +21,7 @@ type style string
 const (
 	faint  style = "\x1b[2m"
 	accent style = "\x1b[1;36m"
+	alarm  style = "\x1b[1;31m"
 	plain  style = "\x1b[m"
 )
 

@@ -92,7 +92,7 @@ func (a *app) rootCommand() *cobra.Command {
 	add(groupServer, "Server:", a.serveCommand(), a.clusterCommand())
 	add(groupMessages, "Messages:", a.pubCommand(), a.subCommand(), a.requestCommand(), a.replyCommand())
 	add(groupStreams, "Streams:", a.streamCommand(), a.consumerCommand(), a.deadCommand())
-	add(groupSubjects, "Subjects:", a.lintCommand(), a.schemaCommand())
+	add(groupSubjects, "Subjects:", a.topologyCommand(), a.explainCommand(), a.doctorCommand(), a.lintCommand(), a.schemaCommand())
 	root.AddCommand(a.versionCommand())
 	return root
 }

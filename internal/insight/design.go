@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/dotbus/dotbus/internal/auth"
+	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/schema"
 	"github.com/dotbus/dotbus/internal/traffic"
 )
@@ -18,10 +20,10 @@ func (t *Topology) Design() *schema.Design {
 
 func (t *Topology) design(who func(Client) string) *schema.Design {
 	var (
-		d       = new(schema.Design)
-		answers = map[Client]bool{}
-		seen    = map[schema.Use]bool{}
-		readers = map[[2]string]bool{}
+		d         = new(schema.Design)
+		isRequest = t.requests()
+		seen      = map[schema.Use]bool{}
+		readers   = map[[2]string]bool{}
 	)
 	use := func(subj string, role schema.Role, who string) {
 		if u := (schema.Use{Subject: subj, Role: role, Who: who}); !seen[u] && !isSystem(subj) {
@@ -41,14 +43,8 @@ func (t *Topology) design(who func(Client) string) *schema.Design {
 		}
 	}
 	for _, sub := range t.Subjects {
-		for _, p := range sub.Publishers {
-			answers[p.Client] = answers[p.Client] || sub.Subject == traffic.Inboxes
-		}
-	}
-	for _, sub := range t.Subjects {
-		// A publish to a stream has a reply subject too. A request is one that a subscriber answers.
 		role := schema.Publish
-		if sub.Request && slices.ContainsFunc(sub.Receivers, func(r Receiver) bool { return r.Kind != KindStream && answers[r.Client] }) {
+		if isRequest[sub.Subject] {
 			role = schema.Request
 		}
 		for _, p := range sub.Publishers {
@@ -66,40 +62,107 @@ func (t *Topology) design(who func(Client) string) *schema.Design {
 	return d
 }
 
-// isCutShort reports whether a shape stands for subjects of any length.
-func isCutShort(shape string) bool {
-	return shape == ">" || len(shape) > 1 && shape[len(shape)-2:] == ".>"
+// requests returns the subjects on which callers wait for a subscriber's answer. A publish
+// to a stream has a reply subject too, so a stored subject counts only if it has a
+// subscriber that sends answers, and gets no other requests that would account for them.
+func (t *Topology) requests() map[string]bool {
+	isRequest, unexplained := map[string]bool{}, map[Client]bool{}
+	for _, sub := range t.Subjects {
+		for _, p := range sub.Publishers {
+			unexplained[p.Client] = unexplained[p.Client] || sub.Subject == traffic.Inboxes
+		}
+	}
+	for _, sub := range t.Subjects {
+		if sub.Request && !slices.ContainsFunc(sub.Receivers, func(r Receiver) bool { return r.Kind == KindStream }) {
+			isRequest[sub.Subject] = true
+			for _, r := range sub.Receivers {
+				delete(unexplained, r.Client)
+			}
+		}
+	}
+	for _, sub := range t.Subjects {
+		if sub.Request && slices.ContainsFunc(sub.Receivers, func(r Receiver) bool { return r.Kind != KindStream && unexplained[r.Client] }) {
+			isRequest[sub.Subject] = true
+		}
+	}
+	return isRequest
 }
 
-// lint holds the traffic to the rules of subject design.
-func (x *exam) lint(_ []auth.User, off []string) {
+// isCutShort reports whether a shape stands for subjects of any length.
+func isCutShort(shape string) bool {
+	return shape == ">" || strings.HasSuffix(shape, ".>")
+}
+
+const manySubs = "many-subs"
+
+// lint holds the traffic to the rules of subject design. Most judge the folded subjects.
+func (x *exam) lint(users []auth.User) {
 	top := x.topology(MaxLimit, func(string) bool { return true })
-	// Some rules judge what a token holds, which folding has taken away.
-	shapes := map[string]string{}
-	d := top.Design()
-	examples := map[string]string{}
+	d, examples := top.Design(), map[string]string{}
 	for _, sub := range top.Subjects {
 		examples[sub.Subject] = sub.Example
 	}
+	findings := slices.Concat(schema.Lint(d, []string{manySubs}), lintExamples(d, examples), x.lintUsers(top, users))
+	for _, p := range x.parts {
+		for _, h := range p.Health.Hoards {
+			if x.owns(h.User) {
+				findings = append(findings, h.Finding)
+			}
+		}
+	}
+	seen := map[[3]string]bool{}
+	for _, f := range findings {
+		key := [3]string{f.Rule, f.Subject, f.Reason}
+		if judgesTokens(f.Rule) {
+			key[2] = ""
+		}
+		if !seen[key] {
+			seen[key] = true
+			x.add(Finding{Subject: f.Subject, Example: examples[f.Subject]}, Level(f.Level), f.Rule, int64(f.Count), f.Subject+": "+f.Reason+".", fixOf(f))
+		}
+	}
+}
+
+func fixOf(f schema.Finding) string {
+	switch {
+	case f.Rule == "permission-gap":
+		return "Let the user subscribe to its inbox. 'dotbus schema permissions' writes blocks that work."
+	case f.Better == "":
+		return fmt.Sprintf("Change the design as the rule says or, if it is meant to be so, leave the rule out with --off %s.", f.Rule)
+	case f.Rule == manySubs || f.Rule == "catch-all" || f.Rule == "foreign-wildcard":
+		return fmt.Sprintf("Subscribe to %s.", f.Better)
+	}
+	return fmt.Sprintf("Use %s. 'dotbus schema diff' plans a move that loses nothing.", f.Better)
+}
+
+// judgesTokens reports whether a rule looks at what a token holds, which folding takes away.
+func judgesTokens(rule string) bool { return rule == "request-id" || rule == "payload-data" }
+
+func lintExamples(d *schema.Design, examples map[string]string) (found []schema.Finding) {
 	var raw schema.Design
+	shapes := map[string]string{}
 	for _, u := range d.Uses {
-		if example := examples[u.Subject]; u.Role != schema.Subscribe && u.Role != schema.Store && example != "" && example != u.Subject {
+		if example := examples[u.Subject]; (u.Role == schema.Publish || u.Role == schema.Request) && example != "" && example != u.Subject {
 			shapes[example], u.Subject = u.Subject, example
 			raw.Uses = append(raw.Uses, u)
 		}
 	}
-	findings := schema.Lint(d, off)
-	for _, f := range schema.Lint(&raw, off) {
+	for _, f := range schema.Lint(&raw, slices.DeleteFunc(slices.Clone(schema.Rules), judgesTokens)) {
 		f.Subject = cmp.Or(shapes[f.Subject], f.Subject)
-		if (f.Rule == "request-id" || f.Rule == "payload-data") && !slices.ContainsFunc(findings, func(have schema.Finding) bool { return have.Rule == f.Rule && have.Subject == f.Subject }) {
-			findings = append(findings, f)
+		found = append(found, f)
+	}
+	return found
+}
+
+// lintUsers finds users whose requests can never be answered. Other gaps in permissions
+// show as denied messages.
+func (x *exam) lintUsers(top *Topology, users []auth.User) []schema.Finding {
+	d := top.design(func(c Client) string { return c.User })
+	for _, u := range users {
+		if name := cmp.Or(u.NKey, u.Name); cmp.Or(u.Account, config.GlobalAccount) == x.account.Name() && x.owns(name) {
+			d.Users = append(d.Users, schema.User{Name: name, Permissions: u.Permissions})
 		}
 	}
-	for _, f := range findings {
-		fix := fmt.Sprintf("If it is meant to be so, leave the rule out with --off %s.", f.Rule)
-		if f.Better != "" {
-			fix = fmt.Sprintf("Use %s. 'dotbus schema diff' plans a move that loses nothing.", f.Better)
-		}
-		x.add(Finding{Subject: f.Subject, Example: examples[f.Subject]}, Level(f.Level), f.Rule, int64(f.Count), fmt.Sprintf("%s: %s.", f.Subject, f.Reason), fix)
-	}
+	others := slices.DeleteFunc(slices.Clone(schema.Rules), func(rule string) bool { return rule == "permission-gap" })
+	return slices.DeleteFunc(schema.Lint(d, others), func(f schema.Finding) bool { return f.Subject != traffic.Inboxes })
 }

@@ -38,7 +38,8 @@ func (s *Service) doctor(from *broker.Origin, r DoctorRequest) (*Checkup, error)
 	x.checkClients()
 	x.checkTraffic()
 	x.checkStreams()
-	x.lint(s.options.Load().Users, r.Off)
+	x.checkConsumers()
+	x.lint(s.options.Load().Users)
 	return x.checkup(r.Off), nil
 }
 

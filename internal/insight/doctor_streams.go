@@ -1,6 +1,7 @@
 package insight
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -19,19 +20,16 @@ func (x *exam) checkStreams() {
 	var leaderless []string
 	for _, p := range x.parts {
 		leaderless = append(leaderless, p.Streams.Leaderless...)
-		x.checkQuota(p.Node, p.Streams.AccountInfo)
 	}
+	x.checkQuota(slices.MaxFunc(x.parts, func(a, b *part) int {
+		return cmp.Compare(a.Streams.Storage+a.Streams.Memory, b.Streams.Storage+b.Streams.Memory)
+	}).Streams.AccountInfo)
 	for _, r := range x.streams.all {
 		name := r.Config.Name
 		leaderless = slices.DeleteFunc(leaderless, func(other string) bool { return other == name })
 		if x.mayCall("STREAM.INFO." + name) {
 			x.checkStream(r)
 			x.checkCopies(r)
-		}
-		for _, c := range r.Consumers {
-			if x.seesConsumer(name, c.Name) {
-				x.checkConsumer(r, c)
-			}
 		}
 	}
 	slices.Sort(leaderless)
@@ -55,11 +53,11 @@ func fullness(used uint64, limit int64) (level Level, percent int) {
 	return Error, int(100 * share)
 }
 
-func (x *exam) checkQuota(node string, info jsapi.AccountInfo) {
+func (x *exam) checkQuota(info jsapi.AccountInfo) {
 	check := func(key string, used uint64, limit int64) {
 		if level, percent := fullness(used, limit); level != "" && x.mayCall("INFO") {
-			x.add(Finding{Node: node}, level, "quota", 0,
-				fmt.Sprintf("The account uses %d%% of its %s on node %q. Its streams refuse messages at the limit.", percent, key, node),
+			x.add(Finding{}, level, "quota", 0,
+				fmt.Sprintf("The account uses %d%% of its %s. Its streams refuse messages at the limit.", percent, key),
 				fmt.Sprintf("Raise %s in the account's jetstream block, or purge or limit its streams.", key))
 		}
 	}
@@ -114,13 +112,5 @@ func (x *exam) checkCopies(r jetstream.StreamReport) {
 			x.add(about, Warning, "source", int64(source.Lag), fmt.Sprintf("Stream %s is %s behind its origin %s.", name, counted(source.Lag, "message"), source.Name),
 				"It catches up by itself. If the number grows, check its disk and the network to the origin.")
 		}
-	}
-}
-
-func (x *exam) checkConsumer(r jetstream.StreamReport, c *jsapi.ConsumerInfo) {
-	about, name := Finding{Stream: r.Config.Name, Consumer: c.Name}, r.Config.Name+" > "+c.Name
-	if c.NumPending >= farBehind {
-		x.add(about, Warning, "lagging", int64(c.NumPending), fmt.Sprintf("Consumer %s has %s still to deliver.", name, counted(c.NumPending, "message")),
-			"Add workers, or let each fetch larger batches.")
 	}
 }

@@ -108,15 +108,15 @@ func (v viewer) trace(subj, user string, policy *auth.Policy) (*Explanation, []b
 		step := Step{From: h.From, Percent: h.Percent, Account: h.Account.Name(), Subject: h.Subject, Refusal: h.Refusal, Undeclared: h.Undeclared}
 		switch {
 		case h.Import != nil:
-			if step.Via, step.Rule = "stream import", h.Import.Subject; h.Import.Service {
-				step.Via = "service import"
+			if step.Via, step.Rule = ViaStream, h.Import.Subject; h.Import.Service {
+				step.Via = ViaService
 			}
 		case h.Mapping != nil:
-			if step.Via, step.Rule = "mapping", h.Mapping.Transform.Source()+" -> "+h.Mapping.Subject; h.Mapping.Copy {
-				step.Via = "copy"
+			if step.Via, step.Rule = ViaMapping, h.Mapping.Transform.Source()+" -> "+h.Mapping.Subject; h.Mapping.Copy {
+				step.Via = ViaCopy
 			}
 		case h.From >= 0:
-			step.Via = "unmapped"
+			step.Via = ViaNoMapping
 		}
 		if h.Verdict != nil {
 			step.Permission = &Permission{h.Verdict.Allowed, h.Verdict.Rule, h.Verdict.String()}
@@ -169,7 +169,7 @@ func (v viewer) addAudience(e *Explanation, i int, h broker.Hop, parts []*part, 
 	}
 	for _, n := range near {
 		same := func(have NearMiss) bool {
-			return compareReceivers(have.Receiver, n.Receiver) == 0 && have.Consumer == n.Consumer
+			return have.sameAs(n.Receiver) && have.Consumer == n.Consumer
 		}
 		if len(e.NearMisses) < maxNearMisses && v.seesReceiver(&n.Receiver) && !slices.ContainsFunc(e.NearMisses, same) {
 			e.NearMisses = append(e.NearMisses, n)

@@ -7,14 +7,16 @@ import (
 	"time"
 
 	"github.com/dotbus/dotbus/internal/broker"
-	"github.com/dotbus/dotbus/internal/jetstream"
+	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/transport"
 )
 
 // health is what one node knows that only the doctor needs.
 type health struct {
-	Slow []slowClient
-	Disk *disk
+	Slow      []slowClient
+	Disk      *disk
+	Hoards    []hoard
+	Consumers []consumerHealth // those with something to report
 }
 
 // slowClient is a connection that has fallen behind, or was closed for that.
@@ -23,6 +25,14 @@ type slowClient struct {
 	Pending int64
 	Closed  time.Time // zero if it is open
 }
+
+// consumerHealth is a diagnosis, with when the doctor first saw its totals as they are.
+type consumerHealth struct {
+	jsapi.Diagnosis
+	MissedGrew, DeadGrew time.Time
+}
+
+type consumerKey struct{ stream, consumer string }
 
 type disk struct {
 	Free      int64
@@ -35,13 +45,19 @@ const recent = 10 * time.Minute
 // A connection with this much waiting for it is not keeping up.
 const slowBacklog = 1 << 20
 
-func (s *Service) health(a *broker.Account, _ jetstream.Inspection) (h health) {
+func (s *Service) health(a *broker.Account) (h health) {
 	h.Slow = s.history.closedIn(a.Name())
 	for _, c := range s.broker.Connections(false) {
 		if c.Account == a.Name() && c.Pending >= slowBacklog {
 			h.Slow = append(h.Slow, slowClient{Client: Client{c.Name, c.User}, Pending: c.Pending})
 		}
 	}
+	if s.streams != nil {
+		for _, d := range s.streams.Troubled(a.Name()) {
+			h.Consumers = append(h.Consumers, consumerHealth{Diagnosis: *d})
+		}
+	}
+	s.history.dateLosses(a.Name(), h.Consumers, time.Now())
 	if free, ok := s.diskFree(); ok {
 		h.Disk = &disk{free, s.history.diskLoss(time.Now(), free)}
 	}
@@ -60,7 +76,8 @@ func (s *Service) diskFree() (int64, bool) {
 // history remembers what a look at the present would miss.
 type history struct {
 	mu           sync.Mutex
-	closed       map[string][]slowClient // by account, oldest first
+	closed       map[string][]slowClient                   // by account, oldest first
+	consumers    map[string]map[consumerKey]consumerHealth // by account, as of the last look
 	older, newer diskReading
 }
 
@@ -88,6 +105,28 @@ func (h *history) closedIn(account string) []slowClient {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(h.closed[account]), func(c slowClient) bool { return time.Since(c.Closed) > recent })
+}
+
+func (h *history) dateLosses(account string, consumers []consumerHealth, now time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	seen := map[consumerKey]consumerHealth{}
+	for i := range consumers {
+		c := &consumers[i]
+		key := consumerKey{c.Stream, c.Consumer}
+		before := h.consumers[account][key]
+		if c.MissedGrew = before.MissedGrew; c.Missed != before.Missed {
+			c.MissedGrew = now
+		}
+		if c.DeadGrew = before.DeadGrew; c.DeadLettered != before.DeadLettered {
+			c.DeadGrew = now
+		}
+		seen[key] = *c
+	}
+	if h.consumers == nil {
+		h.consumers = map[string]map[consumerKey]consumerHealth{}
+	}
+	h.consumers[account] = seen
 }
 
 func (h *history) noteDisk(now time.Time, free int64) {

@@ -170,7 +170,7 @@ func nearListeners(subj string, listeners []broker.Listener) (near []NearMiss) {
 	slices.SortFunc(found, func(a, b candidate) int {
 		return cmp.Or(cmp.Compare(a.slip, b.slip), cmp.Compare(a.Pattern, b.Pattern), cmp.Compare(a.Name, b.Name))
 	})
-	found = slices.CompactFunc(found, func(a, b candidate) bool { return *a.Listener == *b.Listener })
+	found = slices.CompactFunc(found, func(a, b candidate) bool { return receiverOf(*a.Listener).sameAs(receiverOf(*b.Listener)) })
 	for _, c := range found[:min(len(found), maxNearMisses)] {
 		near = append(near, NearMiss{Receiver: receiverOf(*c.Listener), Reason: c.reason(c.Pattern, subj)})
 	}

@@ -49,19 +49,21 @@ type audience struct {
 func (s *Service) look(q *question) *part {
 	p := &part{Node: s.node}
 	a := s.broker.Account(q.Account)
-	if a == nil { // this node has yet to be reloaded
+	d := s.deskOf(a)
+	if d == nil { // this node has yet to be reloaded
 		return p
 	}
 	p.Streams = s.inspect(q.Account)
 	var listeners []broker.Listener
-	if q.Flows || len(q.Places) > 0 {
+	if len(q.Places) > 0 {
 		listeners = a.Listeners()
 	}
 	if q.Flows {
-		p.Flows, p.Receivers = flowsIn(a), foldListeners(listeners)
+		p.Flows, p.Receivers = flowsIn(a), d.receivers.get(a, foldListeners)
 	}
 	if q.Health {
-		p.Health = s.health(a, p.Streams)
+		p.Health = s.health(a)
+		p.Health.Hoards = d.hoards.get(a, findHoards)
 	}
 	for _, at := range q.Places {
 		var who audience
@@ -142,35 +144,6 @@ func transformShape(t *subject.Transform, shape string) string {
 	return strings.ReplaceAll(t.Pattern(), "*", traffic.Any)
 }
 
-func receiverOf(l broker.Listener) Receiver {
-	r := Receiver{Kind: KindSubscriber, Client: Client{l.Name, l.User}, Queue: l.Queue, Pattern: l.Pattern, Count: 1}
-	if l.Queue != "" {
-		r.Kind = KindQueue
-	}
-	return r
-}
-
-// foldListeners makes one receiver of a service's subscriptions that have one shape.
-func foldListeners(listeners []broker.Listener) []Receiver {
-	var (
-		folder traffic.Folder
-		shape  []byte
-		counts = map[broker.Listener]int{}
-	)
-	for _, l := range listeners {
-		shape = folder.Append(shape[:0], l.Pattern)
-		l.Pattern = string(shape)
-		counts[l]++
-	}
-	receivers := make([]Receiver, 0, len(counts))
-	for l, n := range counts {
-		r := receiverOf(l)
-		r.Pattern, r.Count = folder.Refold(l.Pattern), n
-		receivers = append(receivers, r)
-	}
-	return mergeReceivers(receivers)
-}
-
 func compareReceivers(a, b Receiver) int {
 	if c := cmp.Compare(a.Kind, b.Kind); c != 0 {
 		return c
@@ -178,12 +151,14 @@ func compareReceivers(a, b Receiver) int {
 	return cmp.Or(cmp.Compare(a.Queue, b.Queue), cmp.Compare(a.Name, b.Name), cmp.Compare(a.User, b.User), cmp.Compare(a.Pattern, b.Pattern))
 }
 
+func (r Receiver) sameAs(other Receiver) bool { return compareReceivers(r, other) == 0 }
+
 // mergeReceivers sorts a list in place, and adds up those that are the same.
 func mergeReceivers(all []Receiver) []Receiver {
 	slices.SortFunc(all, compareReceivers)
 	merged := all[:0]
 	for _, r := range all {
-		if last := len(merged) - 1; last >= 0 && compareReceivers(merged[last], r) == 0 {
+		if last := len(merged) - 1; last >= 0 && merged[last].sameAs(r) {
 			merged[last].Count += r.Count
 		} else {
 			merged = append(merged, r)

@@ -45,6 +45,15 @@ type desk struct {
 	subs    []*broker.Subscription
 	waiting atomic.Int32
 	turns   chan struct{}
+
+	receivers memo[[]Receiver]
+	hoards    memo[[]hoard]
+}
+
+func (s *Service) deskOf(a *broker.Account) *desk {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.desks[a]
 }
 
 const (

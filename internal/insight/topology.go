@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	defaultLimit = 1000
+	// DefaultLimit is the TopologyRequest.Limit of a request that sets none.
+	DefaultLimit = 1000
 	// MaxLimit is the largest TopologyRequest.Limit.
 	MaxLimit = 20_000
 	// maxPerSubject bounds the publishers, and the receivers, that are listed for one subject.
@@ -34,7 +35,7 @@ func (s *Service) topology(from *broker.Origin, r TopologyRequest) (*Topology, e
 	}
 	parts, heading := s.gather(&question{Account: v.account.Name(), Flows: true})
 	system, comparable := r.System || isSystem(pattern), traffic.Comparable(pattern)
-	return newSurvey(v, parts, heading).topology(cmp.Or(r.Limit, defaultLimit), func(shape string) bool {
+	return newSurvey(v, parts, heading).topology(cmp.Or(r.Limit, DefaultLimit), func(shape string) bool {
 		return (system || !isSystem(shape)) && (pattern == ">" || subject.Overlaps(comparable, traffic.Comparable(shape)))
 	}), nil
 }
@@ -194,7 +195,7 @@ func (s *survey) connect(sub *Subject, listed bool) {
 		}
 	}
 	slices.SortFunc(sub.Receivers, compareReceivers)
-	sub.Receivers = slices.CompactFunc(sub.Receivers, func(a, b Receiver) bool { return compareReceivers(a, b) == 0 })
+	sub.Receivers = slices.CompactFunc(sub.Receivers, Receiver.sameAs)
 	sub.Receivers, sub.MoreReceivers = limit(sub.Receivers, maxPerSubject)
 	slices.SortStableFunc(sub.Publishers, func(a, b Publisher) int { return compareInterest(&a.Traffic, &b.Traffic) })
 	sub.Publishers, sub.MorePublishers = limit(sub.Publishers, maxPerSubject)

@@ -152,10 +152,19 @@ type Explanation struct {
 	NearMisses []NearMiss `json:"near_misses"`
 }
 
+// The ways in which a message gets to a Step.
+const (
+	ViaMapping   = "mapping"
+	ViaCopy      = "copy"
+	ViaNoMapping = "unmapped" // the share that a mapping leaves as it is
+	ViaStream    = "stream import"
+	ViaService   = "service import"
+)
+
 // Step is a subject that the message has on its way.
 type Step struct {
-	From    int    `json:"from"`          // the index of the step before; -1 for the first
-	Via     string `json:"via,omitempty"` // mapping, copy, unmapped, stream import or service import
+	From    int    `json:"from"` // the index of the step before; -1 for the first
+	Via     string `json:"via,omitempty"`
 	Rule    string `json:"rule,omitempty"`
 	Percent int    `json:"percent"` // of the messages at From that come this way
 	Account string `json:"account"`

@@ -44,14 +44,10 @@ func diagnoseConsumer(r *request, _ *noBody) (*jsapi.Diagnosis, *jsapi.Error) {
 	if err != nil {
 		return nil, err
 	}
-	view := sight{reader: r.reader(), names: c.holderNames()}
-	st := r.host.lock()
-	defer r.host.unlock()
-	sc := st.ConsumerByID(c.id)
-	if sc == nil || c.closed {
-		return nil, jsapi.ErrConsumerNotFound
+	if d := c.diagnoseNow(sight{reader: r.reader(), names: c.holderNames()}); d != nil {
+		return d, nil
 	}
-	return c.diagnose(st, sc, view, time.Now()), nil
+	return nil, jsapi.ErrConsumerNotFound
 }
 
 // sight is what a diagnosis may and can show.

@@ -1,0 +1,113 @@
+package traffic
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/dotbus/dotbus/internal/subject"
+)
+
+func publish(m *Meter, now time.Duration, o Outcome, n int, subj func(i int) string) {
+	m.Begin(now)
+	for i := range n {
+		if lane := LaneOf(o, false); m.Count(lane) {
+			m.Sample(lane, []byte(subj(i)), 10, false)
+		}
+	}
+	m.End()
+}
+
+func totals(t *Table, now time.Duration) (byShape map[string]int64, all int64) {
+	byShape = map[string]int64{}
+	for _, f := range t.Flows(now) {
+		byShape[f.Shape] += f.Msgs
+		all += f.Msgs
+	}
+	return byShape, all
+}
+
+func TestFolding(t *testing.T) {
+	for subj, want := range map[string]string{
+		"orders.v2.us-east-1.created":    "orders.v2.us-east-1.created",
+		"tenant-7.orders.123.created":    "{id}.orders.{id}.created",
+		"a." + strings.Repeat("x", 100):  "a.{id}",
+		"a.{any}":                        "a.{id}",
+		"_INBOX_me.abc.1":                "_INBOX.>",
+		"$KV.users.ann.mail":             "$KV.users.>",
+		"$JS.ACK.S.C.1.2.3.4.5":          "$JS.ACK.>",
+		strings.Repeat("a.", 1000) + "a": strings.Repeat("a.", maxTokens) + ">",
+	} {
+		if got := string(new(Folder).Append(nil, subj)); got != want {
+			t.Errorf("%.40s: got %s, want %s", subj, got, want)
+		}
+	}
+}
+
+// Permissions are judged on a shape's pattern, so it must cover the subject.
+func FuzzShapeCoversSubject(f *testing.F) {
+	for _, seed := range []string{"a.1.b", "$KV.a.b", "$JS.API.A.B.C", "{any}.{id}", "a..b", "$O.a"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, subj string) {
+		shape := string(new(Folder).Append(nil, subj))
+		if subject.ValidLiteral(subj) && !IsInbox(subj) && !subject.Match(Pattern(shape), subj) {
+			t.Errorf("%q has the shape %q", subj, shape)
+		}
+	})
+}
+
+func TestAQuietPublisherIsCountedExactly(t *testing.T) {
+	var table Table
+	m := table.NewMeter(Publisher{})
+	publish(m, 0, Heard, 1_000_000, func(int) string { return "flood" })
+	for second := range time.Duration(20) {
+		if second > 0 && second%5 == 0 {
+			table.Age(second * time.Second)
+		}
+		publish(m, (second+1)*time.Second, Heard, 200, func(i int) string { return []string{"a", "b"}[i%2] })
+	}
+	for _, f := range table.Flows(20 * time.Second) {
+		want := Flow{Shape: f.Shape, Example: f.Shape, Msgs: 2000, Bytes: 20_000, Rate: 100, ByteRate: 1000}
+		if f.Shape == "flood" {
+			want = Flow{Shape: f.Shape, Example: f.Shape, Msgs: 1_000_000, Bytes: 10_000_000, Idle: 20 * time.Second}
+		}
+		if f != want {
+			t.Errorf("got %+v, want %+v", f, want)
+		}
+	}
+	if table.Age(memory + 10*time.Second); len(table.Flows(memory)) != 2 {
+		t.Errorf("only the flood should be forgotten: %+v", table.Flows(memory))
+	}
+}
+
+func TestAFloodIsSplitFairly(t *testing.T) {
+	const n = 20_000_000
+	var table Table
+	publish(table.NewMeter(Publisher{}), 0, Heard, n, func(i int) string { return []string{"a", "a", "a", "b"}[i%4] })
+	// The error allowed is more than ten standard deviations.
+	if byShape, all := totals(&table, 0); all != n || math.Abs(float64(byShape["b"])/n-0.25) > 0.04 {
+		t.Errorf("got %v", byShape)
+	}
+}
+
+func TestMemoryIsBounded(t *testing.T) {
+	var table Table
+	random := rand.New(rand.NewPCG(1, 2))
+	word := func() string { return string([]byte{'a' + byte(random.IntN(10)), 'a' + byte(random.IntN(10))}) }
+	junk := func(int) string { return fmt.Sprint(word(), ".", word(), ".", word(), ".", word()) }
+	for i := range 500 {
+		publish(table.NewMeter(Publisher{Name: fmt.Sprint("pod-", i)}), 0, Denied, 200, junk)
+	}
+	publish(table.NewMeter(Publisher{}), 0, Heard, 1, func(int) string { return "aa.bb.cc.dd" })
+	byShape, all := totals(&table, 0)
+	if all != 100_001 || len(table.denied.flows) > maxFlows+1 || table.denied.folder.nodes > maxNodes || byShape["aa.bb.cc.dd"] == 0 {
+		t.Errorf("%d messages in %d flows and %d nodes", all, len(table.denied.flows), table.denied.folder.nodes)
+	}
+	if table.Age(2 * shortMemory); len(table.Flows(0)) != 1 || table.denied.folder.nodes != 0 {
+		t.Errorf("a full table keeps %d flows that have ended", len(table.Flows(0))-1)
+	}
+}
