@@ -108,10 +108,12 @@ func (h *hosted) snapshot(withConsumers bool) *snapshot {
 	for _, name := range st.ConsumerNames() {
 		// Local and direct consumers last only as long as their readers, who make new ones.
 		if c := st.Consumer(name); withConsumers && !c.ID().Local() && !c.Config().Direct {
-			s.consumers = append(s.consumers, archive.Consumer{Config: c.Config(), Progress: c.Progress()})
+			config := *c.Config()
+			config.Metadata = config.Metadata.Portable()
+			s.consumers = append(s.consumers, archive.Consumer{Config: &config, Progress: c.Progress()})
 		}
 	}
-	s.State.Consumers, s.State.Lost = len(s.consumers), nil
+	s.State.Consumers, s.State.Lost, s.Config.Metadata = len(s.consumers), nil, s.Config.Metadata.Portable()
 	return s
 }
 

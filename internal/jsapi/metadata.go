@@ -30,6 +30,14 @@ func (m Metadata) unknownSetting(known ...string) (key string, found bool) {
 	return "", false
 }
 
+// Portable returns a copy of m without what only says which server is serving it.
+func (m Metadata) Portable() Metadata {
+	out := maps.Clone(m)
+	delete(out, "_nats.ver")
+	delete(out, "_nats.level")
+	return out
+}
+
 // stamped returns a copy of m that says which API serves the asset and which level it needs.
 func (m Metadata) stamped(requiredLevel int) Metadata {
 	out := make(Metadata, len(m)+3)

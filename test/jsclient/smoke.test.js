@@ -24,14 +24,15 @@ const timeout = 20_000;
 async function serve() {
   assert.ok(process.env.DOTBUS, "set DOTBUS to the path of the dotbus binary");
   const dir = await mkdtemp(join(tmpdir(), "dotbus-"));
-  const server = spawn(process.env.DOTBUS, ["serve", "-a", "127.0.0.1", "-p", "-1", "-js", "-sd", dir], { timeout: 10 * timeout });
+  const server = spawn(process.env.DOTBUS, ["serve", "-a", "127.0.0.1", "-p", "-1", "-m", "-1", "-js", "-sd", dir], { timeout: 10 * timeout });
+  process.on("exit", () => server.kill());
   const stop = async () => {
     server.kill();
     await once(server, "exit");
     await rm(dir, { recursive: true });
   };
   for await (const line of createInterface(server.stderr)) {
-    const address = line.match(/127\.0\.0\.1:\d+/)?.[0];
+    const address = line.match(/nats:\/\/\S+/)?.[0];
     if (address) {
       return { address, stop };
     }

@@ -119,6 +119,9 @@ func (g *game) putConsumer() {
 	if config == nil {
 		config = object{"durable_name": name, "ack_wait": time.Hour, "ack_policy": oneOf(g, "explicit", "explicit", "explicit", "all", "none")}
 		g.maybe(3, config, "deliver_policy", "new", "last", "last_per_subject", "by_start_sequence")
+		if config["deliver_policy"] == "last" && g.removes {
+			delete(config, "deliver_policy") // if the last message is gone, nats-server does not look for the one before
+		}
 		if config["deliver_policy"] == "by_start_sequence" {
 			config["opt_start_seq"] = g.seq()
 		}
@@ -130,7 +133,7 @@ func (g *game) putConsumer() {
 		case 2:
 			config["filter_subjects"] = []string{oneOf(g, "s.a.x", "s.a.*", "s.c"), oneOf(g, "s.b.y", "s.b.>", "s.c")}
 		}
-	} else {
+	} else if !g.restored { // nats-server takes no notice of changes to a consumer that it has just restored
 		g.maybe(2, config, "description", "one", "other")
 		g.maybe(4, config, "max_batch", 2, 0)
 		g.maybe(6, config, "replay_policy", "original")
@@ -232,7 +235,7 @@ func (g *game) push() {
 		return
 	}
 	config := object{"name": "P", "deliver_subject": nats.NewInbox(), "ack_policy": "none", "filter_subject": oneOf(g, filters...), "mem_storage": true}
-	g.maybe(2, config, "deliver_policy", "last", "last_per_subject")
+	g.maybe(2, config, "deliver_policy", "last_per_subject")
 	g.maybe(4, config, "headers_only", true)
 	var got [2]facts
 	for i, s := range []*side{g.ours, g.theirs} {

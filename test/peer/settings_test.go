@@ -109,7 +109,6 @@ const (
 "pause_until":"2100-01-01T00:00:00Z"
 "inactive_threshold":60000000000
 "num_replicas":-1
-"num_replicas":3
 "mem_storage":true
 "name":"D"
 "colour":"red"`
