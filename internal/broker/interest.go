@@ -96,3 +96,12 @@ func (b *Batch) traceBeyond(a *Account, f *frame, visit func(r *route, subj []by
 	}
 	return true
 }
+
+// HasExactInterest reports whether someone, on any node, subscribes to subj itself
+// and not only to a pattern that matches it.
+func (a *Account) HasExactInterest(subj string) bool {
+	a.mu.RLock()
+	defer a.mu.RUnlock()
+	subs, _ := a.index.MatchStem(nil, []byte(subj))
+	return slices.ContainsFunc(subs, func(s *Subscription) bool { return s.pattern == subj })
+}

@@ -31,11 +31,14 @@ func (b *backup) request() string { return fmt.Sprintf(`{"config":%s,"state":%s}
 // backUp calls meanwhile after the first chunk, when the server can have sent no other.
 func (c *client) backUp(meanwhile func()) *backup {
 	c.t.Helper()
-	chunks, b := c.listen(c.nc.NewInbox()), new(backup)
-	reply := c.request("$JS.API.STREAM.SNAPSHOT.S", `{"deliver_subject":"`+chunks.Subject+`","chunk_size":8192,"window_size":8192}`)
+	// As the nats CLI does, subscribe late to an inbox that a wildcard already matches.
+	inbox, b := c.nc.NewRespInbox(), new(backup)
+	reply, err := c.nc.Request("$JS.API.STREAM.SNAPSHOT.S", []byte(`{"deliver_subject":"`+inbox+`","chunk_size":8192,"window_size":8192}`), servertest.Patience)
+	c.must(err)
 	if c.must(json.Unmarshal(reply.Data, b)); b.Config == nil {
 		c.t.Fatalf("%s", reply.Data)
 	}
+	chunks := c.listen(inbox)
 	for {
 		m := c.next(chunks)
 		if len(m.Data) == 0 {

@@ -18,7 +18,8 @@ const (
 
 // endpoints is the API, by what follows apiPrefix up to the first name.
 var endpoints = map[string]*endpoint{
-	"INFO": {kind: "account_info", run: handle(accountInfo)},
+	"INFO":          {kind: "account_info", run: handle(accountInfo)},
+	"ACCOUNT.PURGE": {kind: "account_purge", tail: true, operator: true, audited: true, run: handle(purgeAccount)},
 
 	"STREAM.NAMES":      {kind: "stream_names", run: handle(streamNames)},
 	"STREAM.LIST":       {kind: "stream_list", run: handle(streamList)},

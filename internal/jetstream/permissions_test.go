@@ -298,3 +298,21 @@ func TestARollUpOfAllNeedsRightsOnAll(t *testing.T) {
 	u.must(errors.Join(rollUp("s.mine", "sub"), rollUp("t.a", "all")))
 	admin.expectHeld(s, 1, 3)
 }
+
+func TestOnlyTheSystemAccountPurgesAnAccount(t *testing.T) {
+	t.Parallel()
+	a := start(t, `jetstream: true, system_account: SYS
+		accounts {
+			A { jetstream: enabled, users: [{user: a, password: pw}] }
+			B { jetstream: enabled, users: [{user: b, password: pw}] }
+			SYS { users: [{user: sys, password: pw}] }
+		}`, login("a"))
+	b := connect(t, a.srv, login("b"))
+	a.stream(jetstream.StreamConfig{Name: "S"})
+	b.stream(jetstream.StreamConfig{Name: "S"})
+	b.expectCode(forbidden, "ACCOUNT.PURGE.A", "")
+	a.expectCode(0, "STREAM.INFO.S", "")
+	connect(t, a.srv, login("sys")).expectCode(0, "ACCOUNT.PURGE.A", "")
+	a.expectCode(10059, "STREAM.INFO.S", "")
+	b.expectCode(0, "STREAM.INFO.S", "")
+}

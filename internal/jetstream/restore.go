@@ -77,6 +77,8 @@ func restoreStream(r *request, in *manifest) (restoreReply, *jsapi.Error) {
 	reply, err := r.service.remote.upload.atLeader(h.group, call)
 	if err == errNotLeader {
 		err = h.noLeader()
+	} else if err == nil { // the leader's answer may have overtaken the news of its subscription
+		r.service.allowTime(func() bool { return h.bus().HasExactInterest(reply.DeliverSubject) })
 	}
 	return reply, err
 }

@@ -43,6 +43,13 @@ func (s *Service) admitTransfer() *jsapi.Error {
 
 func (s *Service) endTransfer() { s.transfers.Add(-1) }
 
+// allowTime gives a subscription that is on its way up to two seconds to arrive.
+func (s *Service) allowTime(arrived func() bool) {
+	for end := time.Now().Add(2 * time.Second); !arrived() && time.Now().Before(end) && s.life.Err() == nil; {
+		time.Sleep(time.Millisecond)
+	}
+}
+
 type snapshotRequest struct {
 	DeliverSubject string `json:"deliver_subject"`
 	NoConsumers    bool   `json:"no_consumers"`
@@ -81,14 +88,14 @@ func snapshotStream(r *request, in *snapshotRequest) (*manifest, *jsapi.Error) {
 	if err := r.service.admitTransfer(); err != nil {
 		return nil, err
 	}
-	s := h.snapshot(!in.NoConsumers)
+	s, out := h.snapshot(!in.NoConsumers), newChunker(h, in)
 	began := time.Now().UTC()
 	r.announceTransfer("SNAPSHOT_CREATE", advisory{State: &s.State})
 	r.answered = func() {
 		started := r.service.workers.start(func() {
 			defer r.service.endTransfer()
 			defer s.messages.Close()
-			if err := s.sendTo(newChunker(h, in)); err != nil {
+			if err := s.sendTo(out); err != nil {
 				r.service.log.Warn("a backup failed", "account", h.account.name, "stream", h.name, "error", err)
 				return
 			}
@@ -96,6 +103,7 @@ func snapshotStream(r *request, in *snapshotRequest) (*manifest, *jsapi.Error) {
 		})
 		if !started {
 			s.messages.Close()
+			out.close(context.Canceled)
 		}
 	}
 	return &s.manifest, nil
@@ -120,6 +128,9 @@ func (h *hosted) snapshot(withConsumers bool) *snapshot {
 // sendTo sends the archive, and then the status that says whether it is whole.
 func (s *snapshot) sendTo(out *chunker) (err error) {
 	defer func() { out.close(err) }()
+	// The nats CLI subscribes only once it has the reply, to an inbox that its
+	// wildcard for replies matches too. Chunks sent before then would be lost.
+	s.h.service.allowTime(func() bool { return s.h.bus().HasExactInterest(string(out.to)) })
 	if err := out.await(out.watch.Present, errNoInterest); err != nil {
 		return err
 	}
