@@ -99,7 +99,7 @@ func (b *Batch) followGroupsAndLinks(r *route, m *Message) (receivers int) {
 		}
 	}
 	switch {
-	case m.fromFar:
+	case m.fromFar, m.Lent() && isAcknowledgement(m.Subject): // another node could not tell that it is lent
 	case out == nil && (m.served != nil || m.trace != nil):
 		out = newForwarding(r.links)
 		fallthrough

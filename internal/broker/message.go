@@ -38,6 +38,11 @@ type course struct {
 	served  *ledger // who has it already, if a mapping makes copies
 }
 
+// Lent reports whether m came from another account through a stream import, or as a
+// service's answer. It is then there to be read, and is no request to the server: only
+// a service import grants that.
+func (m *Message) Lent() bool { return m.Imported && m.final }
+
 // Written returns the subject and reply that the publisher gave, before mappings and imports.
 func (m *Message) Written() (subject, reply []byte) {
 	if m.written != nil {

@@ -69,7 +69,7 @@ func mustJSON[T any](v T) []byte {
 func (a *account) serveAPI(out *broker.Batch, m *broker.Message) {
 	// What the server itself sends carries nobody's rights, and users choose both its
 	// text and its subject: a stored message may be delivered or republished to here.
-	if m.Origin.Internal || a.borrows(m.Subject) || !mayAnswer(m) {
+	if m.Origin.Internal || m.Lent() || a.borrows(m.Subject) || !mayAnswer(m) {
 		out.Decline()
 		return
 	}

@@ -316,3 +316,28 @@ func TestOnlyTheSystemAccountPurgesAnAccount(t *testing.T) {
 	a.expectCode(10059, "STREAM.INFO.S", "")
 	b.expectCode(0, "STREAM.INFO.S", "")
 }
+
+func TestOnlyAServiceImportReachesAnotherAccountsAPI(t *testing.T) {
+	t.Parallel()
+	a := start(t, `jetstream: true
+		accounts {
+			A { jetstream: true, users: [{user: a, password: pw}], exports: [{stream: ">"}, {service: echo}] }
+			B { jetstream: true, users: [{user: b, password: pw}, {user: u, password: pw, permissions: {publish: echo}}]
+			    imports: [{stream: {account: A, subject: "$JS.>"}}, {service: {account: A, subject: echo}}] }
+		}`, login("a"))
+	b := connect(t, a.srv, login("b"))
+	kept := b.stream(jetstream.StreamConfig{Name: "S", Retention: jetstream.WorkQueuePolicy})
+	b.publish("S")
+	delivered := b.fetch(b.consumer("S", jetstream.ConsumerConfig{Durable: "C"}), 1)[0]
+
+	// What A says to its own streams is not said to B's.
+	a.must(a.nc.Publish(delivered.Reply(), nil))
+	a.call("STREAM.PURGE.S", "")
+	// Nor does a service's answer call the API for a user who may not.
+	echo, u := a.listen("echo"), connect(t, a.srv, login("u"))
+	u.must(u.nc.PublishRequest("echo", "$JS.API.STREAM.PURGE.S", nil))
+	a.must(errors.Join(a.next(echo).Respond(nil), a.nc.Flush()))
+
+	b.publish("S", "S")
+	b.expectHeld(kept, 1, 2, 3)
+}

@@ -48,7 +48,7 @@ func newUpload(life context.Context, r *request) *upload {
 
 // Deliver takes a chunk.
 func (u *upload) Deliver(out *broker.Batch, m *broker.Message) {
-	if m.Origin.Internal || !mayAnswer(m) {
+	if m.Origin.Internal || m.Lent() || !mayAnswer(m) {
 		out.Decline()
 		return
 	}
