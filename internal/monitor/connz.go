@@ -147,14 +147,14 @@ type connQuery struct {
 	open, closed            bool
 	id                      uint64
 	account, user, interest string
-	order                   string
+	order, search           string
 	auth, subjects, subs    bool
 }
 
 func readConnQuery(p *params) connQuery {
 	q := connQuery{
 		id: uint64(p.number("cid")), account: p.account(), user: p.text("user"), interest: p.text("filter_subject"),
-		order: cmp.Or(p.text("sort"), "cid"), auth: p.flag("auth"),
+		order: cmp.Or(p.text("sort"), "cid"), auth: p.flag("auth"), search: strings.ToLower(p.text("search")),
 		subs: p.text("subs") == "detail" || p.flag("subscriptions_detail"),
 	}
 	q.subjects = !q.subs && p.flag("subs", "subscriptions")
@@ -183,7 +183,14 @@ func readConnQuery(p *params) connQuery {
 func (q *connQuery) skips(c connection) bool {
 	listens := func(s broker.SubInfo) bool { return subject.Overlaps(s.Subject, q.interest) }
 	return q.id != 0 && c.ID != q.id || q.account != "" && c.Account != q.account || q.user != "" && c.User != q.user ||
-		q.interest != "" && !slices.ContainsFunc(c.Subs, listens)
+		q.interest != "" && !slices.ContainsFunc(c.Subs, listens) || q.search != "" && !c.mentions(q.search)
+}
+
+// mentions reports whether text, in lower case, is part of something that the connection is known by.
+func (c *connection) mentions(text string) bool {
+	return slices.ContainsFunc([]string{c.Name, c.User, c.Account, c.Lang, c.ip()}, func(field string) bool {
+		return strings.Contains(strings.ToLower(field), text)
+	})
 }
 
 func (m *Monitor) connz(p *params) (any, error) {

@@ -56,6 +56,9 @@ func (m *Monitor) ListenHTTP() (netip.AddrPort, error) {
 // The pattern is one of [http.ServeMux].
 func (m *Monitor) Handle(pattern string, handler http.Handler) { m.mux.Handle(pattern, handler) }
 
+// SendBrowsersTo redirects browsers from the port's root to a path given to Handle.
+func (m *Monitor) SendBrowsersTo(path string) { m.frontPage.Store(&path) }
+
 func (m *Monitor) newMux() *http.ServeMux {
 	mux, pages := http.NewServeMux(), map[string]http.Handler{"metrics": m.metricsHandler()}
 	for name, build := range reports {
@@ -66,7 +69,13 @@ func (m *Monitor) newMux() *http.ServeMux {
 	}
 	mux.Handle("GET /subscriptionsz", pages["subsz"])
 	index := strings.Join(slices.Sorted(maps.Keys(pages)), "\n") + "\n"
-	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte(index)) })
+	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) {
+		if page := m.frontPage.Load(); page != nil && strings.Contains(r.Header.Get("Accept"), "text/html") {
+			http.Redirect(w, r, m.settings.Load().HTTP.BasePath+*page, http.StatusFound)
+			return
+		}
+		_, _ = w.Write([]byte(index))
+	})
 	return mux
 }
 

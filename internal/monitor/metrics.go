@@ -25,7 +25,7 @@ func (m *Monitor) metricsHandler() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{m}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if m.server.Streams != nil {
-		registry.MustRegister(watchSyncs(m.server.Streams))
+		registry.MustRegister(watchSyncs(m.server.Streams, &m.syncs))
 	}
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 8})
 }

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -9,14 +10,21 @@ import (
 	"github.com/dotbus/dotbus/internal/jsapi"
 )
 
-// watchSyncs returns a histogram of the journal's syncs from now on.
-func watchSyncs(streams *jetstream.Service) prometheus.Histogram {
+// syncTotals counts the journal's syncs, and the time that they took.
+type syncTotals struct{ count, nanos atomic.Int64 }
+
+// watchSyncs returns a histogram of the journal's syncs from now on, and adds them to totals.
+func watchSyncs(streams *jetstream.Service, totals *syncTotals) prometheus.Histogram {
 	syncs := prometheus.NewHistogram(prometheus.HistogramOpts{
 		Name:    "dotbus_sync_duration_seconds",
 		Help:    "How long the disk syncs that acknowledgements wait for take.",
 		Buckets: prometheus.ExponentialBuckets(50e-6, 2, 17), // up to 3.3 s
 	})
-	streams.OnSync(func(took time.Duration) { syncs.Observe(took.Seconds()) })
+	streams.OnSync(func(took time.Duration) {
+		syncs.Observe(took.Seconds())
+		totals.count.Add(1)
+		totals.nanos.Add(int64(took))
+	})
 	return syncs
 }
 

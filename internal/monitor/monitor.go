@@ -44,6 +44,9 @@ type Monitor struct {
 	web      *http.Server // nil unless it is listening
 	httpPort atomic.Int32
 
+	frontPage atomic.Pointer[string]
+	syncs     syncTotals
+
 	// Requests wait here for a worker, as a report is too slow for the path of a
 	// message. Ordinary accounts have their own queue, so they cannot crowd out the operator.
 	systemQueue, accountQueue chan *request

@@ -149,12 +149,14 @@ type statsMessage struct {
 
 type serverStats struct {
 	load
-	ActiveAccounts int          `json:"active_accounts"`
-	ActiveServers  int          `json:"active_servers"`
-	Sent           count        `json:"sent"`
-	Received       count        `json:"received"`
-	Routes         []routeStats `json:"routes,omitempty"`
-	JetStream      streamVars   `json:"jetstream,omitzero"`
+	ActiveAccounts int           `json:"active_accounts"`
+	ActiveServers  int           `json:"active_servers"`
+	Sent           count         `json:"sent"`
+	Received       count         `json:"received"`
+	Routes         []routeStats  `json:"routes,omitempty"`
+	JetStream      streamVars    `json:"jetstream,omitzero"`
+	Syncs          int64         `json:"syncs,omitempty"`
+	SyncTime       time.Duration `json:"sync_time,omitempty"`
 }
 
 func (m *Monitor) statsMessage() statsMessage {
@@ -168,6 +170,7 @@ func (m *Monitor) statsMessage() statsMessage {
 	for _, r := range m.routes() {
 		s.Routes = append(s.Routes, routeStats{r.ID, r.RemoteName, count(r.Out), count(r.In), r.Pending})
 	}
+	s.Syncs, s.SyncTime = m.syncs.count.Load(), time.Duration(m.syncs.nanos.Load())
 	s.ActiveServers = 1 + len(s.Routes)
 	return statsMessage{m.serverInfo(), s}
 }

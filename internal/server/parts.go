@@ -27,6 +27,7 @@ func (s *Server) starters() []func() (part, error) {
 		s.startJetStream,
 		s.startInsight,
 		s.startMonitor,
+		s.startConsole,
 		s.joinMesh,
 	}
 }
