@@ -1,6 +1,6 @@
 // Package cli is the dotbus command line, one file per command.
 //
-// serve runs the broker. Every other command is an ordinary NATS client, so it
+// serve and demo run the broker. Every other command is an ordinary NATS client, so it
 // works against any server that speaks the protocol. Results go to standard
 // output and remarks to standard error, so that output can be piped.
 package cli

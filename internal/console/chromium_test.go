@@ -42,12 +42,12 @@ func TestMain(m *testing.M) {
 
 // tab is a browser tab. An exception or a breach of the content policy in it fails the test.
 type tab struct {
-	t   *testing.T
+	t   testing.TB
 	ctx context.Context //nolint:containedctx // chromedp's handle
 	url string
 }
 
-func openTab(t *testing.T, s *servertest.Server, view string) *tab {
+func openTab(t testing.TB, s *servertest.Server, view string) *tab {
 	t.Helper()
 	ctx, closeTab := chromedp.NewContext(chromium)
 	b := &tab{t, ctx, s.ConsoleURL()}

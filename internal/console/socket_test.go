@@ -58,7 +58,7 @@ func dialPage(t *testing.T, s *servertest.Server, login fields, options *websock
 	return p
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

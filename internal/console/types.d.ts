@@ -70,7 +70,7 @@ interface Subject extends Traffic {
   subject: string; example?: string; request?: boolean; mapped_to?: string[];
   publishers: (Traffic & { name: string; user?: string })[]; more_publishers?: number; receivers: Receiver[]; more_receivers?: number;
 }
-interface Topology { subjects: Subject[]; more_subjects?: number; idle: Receiver[]; more_idle?: number; missing_nodes?: string[] }
+interface Topology { account: string; subjects: Subject[]; more_subjects?: number; idle: Receiver[]; more_idle?: number; missing_nodes?: string[] }
 interface Explanation {
   subject: string; outcome: string; summary: string; near_misses: (Receiver & { consumer?: string; reason: string })[];
   steps: {

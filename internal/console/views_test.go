@@ -28,6 +28,27 @@ func TestViewsOfTheDemo(t *testing.T) {
 		})
 	}
 
+	step("overview", func() {
+		b.press("nav a", "Overview")
+		b.sees(".findings li", "cart.abandoned")
+		b.sees(".latest", "/s", " ms")
+		b.sees("td", "demo")
+		if *shots != "" {
+			b.until("document.querySelector('.trace').getAttribute('d').split('L').length > 10")
+		}
+		b.look("overview")
+	})
+	step("topology", func() {
+		b.press("nav a", "Topology")
+		b.sees(".box", "checkout", "stock.check", "ORDERS", "mailers")
+		b.look("topology")
+		b.press(".box.trouble", "cart.abandoned")
+		b.sees(".panel", "unheard", "carts.abandoned")
+		b.look("explain")
+		b.fill("pattern", "orders.>")
+		b.lacks(".box", "stock.check")
+		b.sees(".box", "ORDERS")
+	})
 	step("connections", func() {
 		b.press("nav a", "Connections")
 		b.sees("td", "checkout", "stock.check")
@@ -64,27 +85,6 @@ func TestViewsOfTheDemo(t *testing.T) {
 		b.press("td a", "accounting")
 		b.sees(".notice.warning", "")
 		b.look("consumer")
-	})
-	step("overview", func() {
-		b.press("nav a", "Overview")
-		b.sees(".findings li", "cart.abandoned", "accounting")
-		b.sees(".latest", "/s", " ms")
-		b.sees("td", "demo")
-		if *shots != "" {
-			b.until("document.querySelector('.trace').getAttribute('d').split('L').length > 10")
-		}
-		b.look("overview")
-	})
-	step("topology", func() {
-		b.press("nav a", "Topology")
-		b.sees(".box", "checkout", "stock.check", "ORDERS", "mailers")
-		b.look("topology")
-		b.press(".box.trouble", "cart.abandoned")
-		b.sees(".panel", "unheard", "carts.abandoned")
-		b.look("explain")
-		b.fill("pattern", "orders.>")
-		b.lacks(".box", "stock.check")
-		b.sees(".box", "ORDERS")
 	})
 	step("dead letters", func() {
 		const letters = `[aria-label="Dead letters"] `
@@ -146,7 +146,7 @@ func TestViewsNeedTheLogin(t *testing.T) {
 	b.sees(".notice", "Your permissions do not allow this")
 }
 
-func streamOf(t *testing.T, nc *nats.Conn, config jetstream.StreamConfig) (jetstream.JetStream, jetstream.Stream) {
+func streamOf(t testing.TB, nc *nats.Conn, config jetstream.StreamConfig) (jetstream.JetStream, jetstream.Stream) {
 	t.Helper()
 	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(servertest.Patience))
 	must(t, err)
@@ -181,7 +181,7 @@ func TestViewsShowHostileTextAsText(t *testing.T) {
 	shows(".box", markup, topic, name)
 	shows(".panel", topic, name)
 	b.visit("")
-	shows(".findings", "<b&amp;")
+	shows(".findings", topic)
 	b.visit("streams")
 	b.press("td a", name)
 	shows(".heading", name, markup)

@@ -63,17 +63,18 @@ type service struct {
 	js   jetstream.JetStream
 }
 
-// run connects a service by its name, and sets it up.
-func (s *Shop) run(name string, setUp func(service)) {
+// run connects a service by its name, and sets it up. It returns nil after an error.
+func (s *Shop) run(name string, setUp func(service)) *nats.Conn {
 	nc, err := nats.Connect(s.url, nats.Name(name), nats.NoReconnect(), nats.Timeout(time.Minute))
 	if !s.ok(err) {
-		return
+		return nil
 	}
 	s.conns = append(s.conns, nc)
 	if js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(time.Minute)); s.ok(err) {
 		setUp(service{s, nc, js})
 		s.ok(nc.Flush())
 	}
+	return nc
 }
 
 func encode(value any) []byte {

@@ -46,7 +46,7 @@ func (s *Shop) createStreams() {
 		// A mistake: nobody runs this consumer's worker.
 		add("ORDERS", jetstream.ConsumerConfig{Durable: "accounting", FilterSubject: "orders.*.paid"})
 		add("JOBS", jetstream.ConsumerConfig{Durable: "mailers", MaxDeliver: 3, Metadata: map[string]string{"dotbus.dead_letter": "dead.email"}})
-	})
+	}).Close()
 }
 
 // startBackOffice starts the services that answer requests or watch events.

@@ -47,6 +47,7 @@ export async function connect(login, onLost) {
   const url = new URL('socket', location.href);
   url.protocol = url.protocol.replace('http', 'ws');
   const opened = new WebSocket(url);
+  socket?.close();
   socket = opened;
   let welcomed = false;
   opened.onopen = () => opened.send(JSON.stringify({ ...login, ticket: sessionStorage.getItem('ticket') }));

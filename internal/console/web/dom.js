@@ -6,7 +6,7 @@ import { visible } from './format.js';
 
 /**
  * @param {string} selector a tag and its classes, as in "a.button.quiet"
- * @param {Props} props attributes, on… handlers, a style object, and a key that tells an element from its predecessor
+ * @param {Props} props attributes, on… handlers, a style object, and a key
  * @param {Content[]} content
  * @returns {Tag}
  */
@@ -29,15 +29,24 @@ function flatten(content) {
 /** @type {WeakMap<Node, Tag>} */
 const drawn = new WeakMap();
 
-/** @param {Element} parent @param {Content} content */
+/** @param {Node | null} node */
+const keyOf = (node) => (node ? drawn.get(node)?.props.key : undefined);
+
+/** A child with a key keeps its element wherever it goes; the others are matched by place. @param {Element} parent @param {Content} content */
 export function patch(parent, content) {
+  const wanted = flatten(content);
+  const keys = new Set(wanted.map((want) => (typeof want === 'string' ? undefined : want.props.key)));
+  const keyed = new Map([...parent.childNodes].filter((child) => keyOf(child) !== undefined).map((child) => [keyOf(child), child]));
+  for (const [key, child] of keyed) if (!keys.has(key)) child.remove();
   let node = parent.firstChild;
-  for (const want of flatten(content)) {
-    const next = node?.nextSibling ?? null;
-    const made = typeof want === 'string' ? text(node, want) : element(parent, node, want);
-    if (!node) parent.append(made);
-    else if (made !== node) node.replaceWith(made);
-    node = next;
+  for (const want of wanted) {
+    const key = typeof want === 'string' ? undefined : want.props.key;
+    const old = key !== undefined ? (keyed.get(key) ?? null) : keyOf(node) === undefined ? node : null;
+    const inPlace = old && old === node;
+    if (inPlace) node = old.nextSibling;
+    const made = typeof want === 'string' ? text(old, want) : element(parent, old, want);
+    if (made !== old) old?.remove();
+    if (made !== old || !inPlace) parent.insertBefore(made, node);
   }
   while (node) {
     const next = node.nextSibling;
@@ -57,7 +66,7 @@ function text(node, want) {
 /** @param {Element} parent @param {ChildNode | null} node @param {Tag} want */
 function element(parent, node, want) {
   const before = node && drawn.get(node);
-  const same = before?.tag === want.tag && before.props.key === want.props.key;
+  const same = before && before.tag === want.tag;
   const space = want.tag === 'svg' ? 'http://www.w3.org/2000/svg' : parent.namespaceURI;
   const el = /** @type {HTMLElement} */ (same ? node : document.createElementNS(space, want.tag));
   const old = same ? before.props : {};

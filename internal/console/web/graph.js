@@ -18,6 +18,10 @@ import { count, rate, sum } from './format.js';
 
 /** The most boxes in a column beside the subjects. The busiest are kept. */
 const maxBoxes = 80;
+const sweeps = 8;
+
+/** @template T @param {T[]} items @param {(item: T) => number} value */
+const mean = (items, value) => sum(items, value) / items.length;
 
 /** Whether the latest message on a subject reached nobody. @param {Subject} s */
 export const isUnheard = (s) => s.unheard > 0 && !(Date.parse(s.last_heard ?? '') > Date.parse(s.last_unheard ?? ''));
@@ -45,7 +49,7 @@ function arrange(boxes, wanted, rows) {
   for (const box of boxes.sort((a, b) => wanted(a) - wanted(b) || a.id.localeCompare(b.id))) {
     let members = [box];
     for (;;) {
-      const centred = sum(members, wanted) / members.length - (members.length - 1) / 2;
+      const centred = mean(members, wanted) - (members.length - 1) / 2;
       const top = Math.max(Math.min(centred, rows - members.length), 0);
       const above = blocks.at(-1);
       if (!above || above.top + above.members.length <= top) {
@@ -59,7 +63,27 @@ function arrange(boxes, wanted, rows) {
   for (const { members, top } of blocks) members.forEach((box, i) => (box.row = top + i));
 }
 
-/** @param {Subject[]} subjects in the order to show */
+/**
+ * Draws subjects towards those that share their publishers and receivers, so that fewer lines
+ * cross. It reads no rates, so the order holds still for as long as the wiring does.
+ * @param {Subject[]} subjects @param {Box[]} ends
+ */
+function untangle(subjects, ends) {
+  const endsOf = new Map(subjects.map((s) => [s, ends.filter((end) => end.subjects.has(s))]));
+  for (let sweep = 0; sweep < sweeps; sweep++) {
+    const rank = new Map(subjects.map((s, i) => [s, i]));
+    const centres = new Map(ends.map((end) => [end, mean([...end.subjects], (s) => rank.get(s) ?? 0)]));
+    // An end with one subject follows it anywhere, and so does not pull.
+    const pull = new Map(subjects.map((s, i) => {
+      const shared = endsOf.get(s)?.filter((end) => end.subjects.size > 1) ?? [];
+      return [s, shared.length ? mean(shared, (end) => centres.get(end) ?? 0) : i];
+    }));
+    subjects = subjects.toSorted((a, b) => (pull.get(a) ?? 0) - (pull.get(b) ?? 0));
+  }
+  return subjects;
+}
+
+/** @param {Subject[]} subjects */
 export function layOut(subjects) {
   /** @type {Map<string, Box>} */
   const boxes = new Map();
@@ -95,11 +119,12 @@ export function layOut(subjects) {
       for (const name of r.copied_to ?? []) join(receiver, box({ column: 3, kind: 'stream', name, note: 'copy' }));
     }
   }
+  const total = (/** @type {Box} */ b) => sum([...b.subjects], (s) => s.msgs);
   const whole = [0, 1, 2, 3].map((column) => [...boxes.values()].filter((b) => b.column === column));
-  const columns = whole.map((all, column) => (column === 1 ? all : all.toSorted((a, b) => b.rate - a.rate).slice(0, maxBoxes)));
+  const columns = whole.map((all, column) => (column === 1 ? all : all.toSorted((a, b) => total(b) - total(a)).slice(0, maxBoxes)));
   const rows = Math.max(...columns.map((column) => column.length));
-  const levels = new Map(subjects.map((s, i) => [s, ((i + 0.5) * rows) / subjects.length - 0.5]));
-  const wanted = new Map(columns.flat().map((b) => [b, sum([...b.subjects], (s) => levels.get(s) ?? 0) / b.subjects.size]));
+  const levels = new Map(untangle(subjects, [...columns[0], ...columns[2]]).map((s, i) => [s, ((i + 0.5) * rows) / subjects.length - 0.5]));
+  const wanted = new Map(columns.flat().map((b) => [b, mean([...b.subjects], (s) => levels.get(s) ?? 0)]));
   for (const column of columns) arrange(column, (b) => wanted.get(b) ?? 0, rows);
   return {
     columns, rows, lines: [...lines.values()].filter(({ from, to }) => wanted.has(from) && wanted.has(to)),

@@ -15,7 +15,7 @@ const subjectsShown = 3;
 function subscriptions(c) {
   const named = (c.subscriptions_list ?? []).filter((s) => !s.startsWith('_INBOX')).sort().slice(0, subjectsShown);
   const rest = c.subscriptions - named.length;
-  return h('span.list', {}, named.map(code), rest > 0 && h('span.muted', { title: c.subscriptions_list?.slice(0, 50).join('\n') }, named.length ? `+${count(rest)}` : count(rest)));
+  return h('span.list', {}, named.map(code), rest > 0 && h('span.muted', { title: c.subscriptions_list?.slice(0, 50).join('\n') }, named.length ? `+${count(rest)}` : `${count(rest)} for replies`));
 }
 
 /** @param {Page} page @returns {View} */
@@ -57,7 +57,7 @@ export default function connections(page) {
     },
     render: () => [
       heading('Connections', plural(total, closed() ? 'closed connection' : 'open connection'),
-        search(page, 'q', 'Search names, users, addresses'),
+        search(page, 'q', 'Name, user or address'),
         button('Lately closed', () => page.set({ state: closed() ? '' : 'closed', from: '', sort: '' }), { 'aria-pressed': String(closed()) })),
       h('section.card', {}, total ? [table(rows, columns(), page, order()), pager(page, total)]
         : empty('No connection matches', 'Search for part of a client’s name, user, account, language or address.')),

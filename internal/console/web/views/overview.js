@@ -5,6 +5,7 @@ import { bytes, count, duration, plural, rate, since, sum } from '../format.js';
 import { badge, card, empty, failure, heading, link, notice, table } from '../ui.js';
 
 const checkupEvery = 5000;
+const faultsShown = 8;
 
 /** @typedef {{name: string, time: number, connections: number, subscriptions: number, stats: Stats, whole?: ServerStats}} Reading */
 
@@ -48,12 +49,18 @@ function placeOf(f) {
 function findings(checkup) {
   if (!checkup) return empty('Looking…');
   if (checkup instanceof Error) return failure(checkup);
-  if (!checkup.findings.length) return empty('Nothing is wrong', 'Unheard subjects, stuck consumers, dead letters and slow subscribers would be listed here.');
+  const [notes, faults] = [true, false].map((note) => checkup.findings.filter((f) => (f.level === 'note') === note));
+  const list = (/** @type {Finding[]} */ some) => h('ul.findings', {}, some.map((f) => {
+    const href = placeOf(f);
+    return h('li', {}, badge(f.level, f.level), h('div', {}, href ? h('a', { href }, f.summary) : h('span', {}, f.summary), h('p.muted', {}, f.fix)));
+  }));
+  const fold = (/** @type {Finding[]} */ some, /** @type {string} */ noun) =>
+    some.length > 0 && h('details.fold', {}, h('summary', {}, plural(some.length, noun)), list(some));
   return [
-    h('ul.findings', {}, checkup.findings.map((f) => {
-      const href = placeOf(f);
-      return h('li', {}, badge(f.level, f.level), h('div', {}, href ? h('a', { href }, f.summary) : h('span', {}, f.summary), h('p.muted', {}, f.fix)));
-    })),
+    faults.length ? list(faults.slice(0, faultsShown))
+      : empty('Nothing is wrong', 'Unheard subjects, stuck consumers, dead letters and slow subscribers would be listed here.'),
+    fold(faults.slice(faultsShown), 'more finding'),
+    fold(notes, 'note'),
     !!checkup.more_findings && h('footer.pager.muted', {}, `And ${count(checkup.more_findings)} more.`),
   ];
 }
@@ -74,11 +81,10 @@ function health(servers, missing) {
   ]));
 }
 
-/** The charts outlast a visit to another view. @type {ReturnType<typeof ratesBetween>[]} */
-const history = [];
-
 /** @param {Page} page @returns {View} */
 export default function overview(page) {
+  /** @type {ReturnType<typeof ratesBetween>[]} */
+  const history = [];
   let wholeServer = true;
   /** @type {Readings | Error | undefined} */
   let latest;
@@ -121,7 +127,7 @@ export default function overview(page) {
         latest instanceof Error ? failure(latest) : h('div.charts', {},
           chart('Messages', [series('in', 'msgsIn'), series('out', 'msgsOut')], rate),
           chart('Bytes', [series('in', 'bytesIn'), series('out', 'bytesOut')], (n) => `${bytes(n)}/s`),
-          wholeServer && chart('Disk sync', [series('mean, before an acknowledgement', 'sync')], duration)),
+          wholeServer && chart('Disk sync', [series('on average', 'sync')], duration)),
         !wholeServer && servers.length > 0 && notice('note', 'These figures are for your account. Log in to the system account for whole servers and their disks.'),
         card('Doctor', '', findings(checkup)),
         servers.length > 0 && health(servers, missing),

@@ -72,7 +72,7 @@ export default function streams(page) {
       await Promise.all(chosen().rows.filter((s) => s.state.consumer_count).map((s) => measure(s.config.name)));
     },
     render: () => [
-      heading('Streams', all && `${plural(all.length, 'stream')} holding ${bytes(sum(all, (s) => s.state.bytes))}`, search(page, 'q', 'Search names and subjects')),
+      heading('Streams', all && `${plural(all.length, 'stream')} holding ${bytes(sum(all, (s) => s.state.bytes))}`, search(page, 'q', 'Name or subject')),
       h('section.card', {}, list()),
     ],
   };

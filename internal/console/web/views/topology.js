@@ -28,15 +28,17 @@ export default function topology(page) {
 
   /** @param {Box} box @param {Props} place */
   function drawBox(box, place) {
+    // Drawing can itself take the focus from a box, so the next drawing waits its turn.
     const point = (/** @type {string} */ id) => () => {
       pointed = id;
-      page.draw();
+      queueMicrotask(page.draw);
     };
-    const props = { ...place, key: box.id, title: box.name, onpointerenter: point(box.id), onpointerleave: point(''), onfocus: point(box.id), onblur: () => queueMicrotask(point('')) };
-    const content = [h('span.label', {}, box.name), h('span.rate', {}, rateOf(box)), box.note && h('small', {}, box.note)];
+    const props = { ...place, key: box.id, title: box.name, onpointerenter: point(box.id), onpointerleave: point(''), onfocus: point(box.id), onblur: point('') };
+    const content = box.column === 0 ? [h('span.label', {}, box.name), h('small', {}, `${rateOf(box)} ${box.note}`)]
+      : [h('span.label', {}, box.name), h('span.rate', {}, rateOf(box)), h('small', {}, box.note)];
     const [subject] = box.subjects;
     if (box.column === 1) return h('button.box', { ...props, type: 'button', onclick: () => explain(subject) }, content);
-    const href = box.kind === 'service' ? link(['topology'], { service: box.name }) : link(box.stream ? ['streams', box.stream, box.name] : ['streams', box.name]);
+    const href = box.kind === 'service' ? link(['topology'], { service: box.name, account: page.query.get('account') ?? '' }) : link(box.stream ? ['streams', box.stream, box.name] : ['streams', box.name]);
     return h('a.box', { ...props, href }, content);
   }
 
@@ -44,7 +46,7 @@ export default function topology(page) {
   function diagram(subjects) {
     const { columns, rows, lines, leftOut } = layOut(subjects);
     // Each column's left edge and width, in percent.
-    const across = columns[3].length ? [[0, 16], [25, 25], [59, 19], [85, 15]] : [[0, 22], [35, 30], [78, 22]];
+    const across = columns[3].length ? [[0, 14], [25, 25], [60, 19], [86, 14]] : [[0, 22], [35, 30], [78, 22]];
     const lit = columns.flat().find((b) => b.id === pointed)?.subjects ?? new Set(subjects.filter((s) => exampleOf(s) === page.query.get('explain')));
     const dim = (/** @type {Set<Subject>} */ of) => (lit.size && ![...of].some((s) => lit.has(s)) ? 'dim' : '');
     const y = (/** @type {Box} */ box) => (box.row + 0.5) * rowHeight;
@@ -104,15 +106,16 @@ export default function topology(page) {
     title: 'Topology',
     every: 2000,
     async load() {
-      const subject = page.query.get('explain');
+      const [subject, account] = [page.query.get('explain'), page.query.get('account') ?? ''];
       [map, explained] = await Promise.all([
-        orError(ask('$DOTBUS.INSIGHT.TOPOLOGY', { pattern: (page.query.get('pattern') ?? '').replace(/\.$/, '.>') })),
-        subject ? orError(ask('$DOTBUS.INSIGHT.EXPLAIN', { subject })) : undefined,
+        orError(ask('$DOTBUS.INSIGHT.TOPOLOGY', { account, pattern: (page.query.get('pattern') ?? '').replace(/\.$/, '.>') })),
+        subject ? orError(ask('$DOTBUS.INSIGHT.EXPLAIN', { account, subject })) : undefined,
       ]);
     },
     render: () => [
       heading('Topology', map instanceof Error ? '' : `${plural(map.subjects.length + (map.more_subjects ?? 0), 'subject')} in the last hour. Pick one to see where it goes, and why.`,
         search(page, 'pattern', 'Pattern, such as orders.>'), search(page, 'service', 'Service or stream'),
+        (page.query.has('account') || (!(map instanceof Error) && map.account === '$SYS')) && search(page, 'account', 'Account'),
         button('Trouble only', () => page.set({ trouble: page.query.has('trouble') ? '' : 1 }), { 'aria-pressed': String(page.query.has('trouble')) })),
       page.query.has('explain') && explained && explanation(page, explained),
       map instanceof Error ? failure(map) : body(map),
