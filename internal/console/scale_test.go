@@ -5,7 +5,6 @@ package console_test
 import (
 	"fmt"
 	"io"
-	"net"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -26,12 +25,12 @@ func BenchmarkViews(b *testing.B) {
 		must(b, err)
 	}
 	for i := range connections {
-		conn, err := net.Dial("tcp", s.Addr().String())
+		conn, err := s.Connect() // both ends of so many sockets would pass a usual limit on open files
 		must(b, err)
 		b.Cleanup(func() { _ = conn.Close() })
+		go io.Copy(io.Discard, conn) //nolint:errcheck // until it is closed
 		_, err = fmt.Fprintf(conn, "CONNECT {\"name\":%q,\"verbose\":false}\r\nSUB %s.v1.done q 1\r\nPUB %[1]s.v1.done 2\r\n{}\r\n", word(i%services), word((i+7)%services))
 		must(b, err)
-		go io.Copy(io.Discard, conn) //nolint:errcheck // until it is closed
 	}
 	servertest.Eventually(b, "all have connected", func() bool { return s.Broker().Stats().Connections > connections })
 
