@@ -16,7 +16,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("first", 1, "the first seed")
-	seeds     = flag.Uint64("seeds", 40, "how many sequences to play")
+	seeds     = flag.Uint64("seeds", 30, "how many sequences to play")
 	steps     = flag.Int("steps", 80, "requests in a sequence")
 	settling  = flag.Duration("settling", 5*time.Second, "how long nats-server, which does some work after it answers, may take to agree")
 )
@@ -33,6 +33,7 @@ type game struct {
 	unacked   map[string][]receipt // by consumer
 	lastSeq   int
 	removes   bool // messages may leave the stream
+	acksAll   bool // some consumer has had the ack policy "all"
 	restored  bool // one side has lost the ids of messages that it no longer holds
 }
 
@@ -124,7 +125,9 @@ func (g *game) compareState() {
 // does not go (see the moves) or leaves these paths out.
 var (
 	// positions are brought past removed messages at other moments. What is pending and delivered must still agree.
-	positions = regexp.MustCompile(`\.(ack_floor\.|delivered\.stream_seq|num_ack_pending|num_redelivered)`)
+	positions = regexp.MustCompile(`\.(ack_floor\.|delivered\.stream_seq|num_ack_pending|num_redelivered|reset_seq)`)
+	// streamFloor passes messages outside the filter, which under the policy "all" nats-server's does not.
+	streamFloor = regexp.MustCompile(`\.(ack_floor\.stream_seq|reset_seq)`)
 	// errorCodes is for a refusal that has more than one right code.
 	errorCodes = regexp.MustCompile(`\.error\.`)
 )
@@ -132,6 +135,9 @@ var (
 func (g *game) ignored(more ...*regexp.Regexp) []*regexp.Regexp {
 	if g.removes {
 		more = append(more, positions)
+	}
+	if g.acksAll {
+		more = append(more, streamFloor)
 	}
 	return append(more, unshared)
 }

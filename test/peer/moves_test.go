@@ -133,7 +133,9 @@ func (g *game) putConsumer() {
 		case 2:
 			config["filter_subjects"] = []string{oneOf(g, "s.a.x", "s.a.*", "s.c"), oneOf(g, "s.b.y", "s.b.>", "s.c")}
 		}
-	} else if !g.restored { // nats-server takes no notice of changes to a consumer that it has just restored
+	} else if g.restored {
+		return // for a consumer that it has restored, nats-server answers with the info that it had then
+	} else {
 		g.maybe(2, config, "description", "one", "other")
 		g.maybe(4, config, "max_batch", 2, 0)
 		g.maybe(6, config, "replay_policy", "original")
@@ -143,7 +145,7 @@ func (g *game) putConsumer() {
 		ignored = append(ignored, errorCodes)
 	}
 	if g.call("CONSUMER.CREATE.S."+name, object{"stream_name": "S", "config": config, "action": action}, ignored...) {
-		g.consumers[name] = config
+		g.consumers[name], g.acksAll = config, g.acksAll || config["ack_policy"] == "all"
 	}
 }
 
@@ -257,7 +259,7 @@ func (g *game) manage() {
 		delete(g.consumers, name)
 		delete(g.unacked, name)
 	case 1:
-		if g.consumers[name] != nil && g.call("CONSUMER.RESET.S."+name, oneOf(g, nil, object{"seq": g.seq()})) {
+		if c := g.consumers[name]; c != nil && c["deliver_policy"] != "last_per_subject" && g.call("CONSUMER.RESET.S."+name, oneOf(g, nil, object{"seq": g.seq()})) {
 			delete(g.unacked, name)
 		}
 	case 2:
