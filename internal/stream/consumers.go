@@ -283,6 +283,9 @@ func (s *State) updateConsumer(c *Consumer, config *jsapi.ConsumerConfig, action
 	if action == jsapi.CreateOnly {
 		return jsapi.ErrConsumerExists
 	}
+	if old.Direct || old.Sourcing {
+		return jsapi.ErrConsumerCreate.Withf("the consumer of a mirror or source cannot be changed, or the copy would miss messages")
+	}
 	if err := config.CheckUpdate(old); err != nil {
 		return err
 	}

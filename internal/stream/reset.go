@@ -5,6 +5,10 @@ import "github.com/dotbus/dotbus/internal/jsapi"
 // reset starts c again at seq, or after its ack floor, as if it had delivered nothing.
 func (c *Consumer) reset(seq uint64) (uint64, *jsapi.Error) {
 	s := c.stream
+	// A source resets its durable consumer to the ack floor. Anything else would move it past messages unseen.
+	if c.config.Direct || c.config.Sourcing && seq != 0 {
+		return 0, jsapi.ErrReset.Withf("the consumer of a mirror or source cannot be moved, or the copy would miss messages")
+	}
 	if seq == 0 {
 		seq = max(c.ackFloor().Stream+1, s.purgedBelow)
 	} else if err := c.checkReset(seq); err != nil {

@@ -54,8 +54,9 @@ func (c Caller) mayCopy(config *jsapi.StreamConfig, source *jsapi.StreamSource, 
 
 	reader, prefix := c, source.APIPrefix()
 	reader.Subject = source.CreateAPI("JS_SRC")
-	if own := source.Consumer; own != nil {
-		reader.Subject = source.ConsumerAPI("RESET", own.Name)
+	filters, after := source.Filters(), source.TokensAfterName()
+	if own := source.Consumer; own != nil { // that consumer's filter decides what comes, not the source's
+		reader.Subject, filters, after = source.ConsumerAPI("RESET", own.Name), nil, 1
 	}
 	verdict := c.Policy.Publish([]byte(reader.Subject))
 	if plain := c.Policy.Publish([]byte(jsapi.APIPrefix + reader.Subject[len(prefix):])); local && plain.Denied() {
@@ -70,7 +71,7 @@ func (c Caller) mayCopy(config *jsapi.StreamConfig, source *jsapi.StreamSource, 
 				return refusal
 			}
 		}
-		return reader.Reader(source.Name, source.TokensAfterName()).MayRead(holds, source.Filters())
+		return reader.Reader(source.Name, after).MayRead(holds, filters)
 	}
 	// From another account the export is the grant, and the caller must be one who could take it up.
 	deliveries := source.DeliverPrefix() + ".S.x"
