@@ -134,7 +134,7 @@ func (s *State) put(old, st *Stream, c *Command) Result {
 	if s.overlaps(st) {
 		return Result{Err: jsapi.ErrSubjectsOverlap}
 	}
-	if err := s.CheckCycles(st.Account, st.Config, ""); err != nil {
+	if err := s.CheckCycles(st.Account, st.Config, withinAccount); err != nil {
 		return Result{Err: err}
 	}
 	if err := s.place(old, st, c); err != nil {

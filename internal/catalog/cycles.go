@@ -12,37 +12,60 @@ import (
 // maxCycleSteps bounds the search, since filters can multiply along the way.
 const maxCycleSteps = 1 << 16
 
+// Locator returns the account and name of the stream that one of an account's sources reads, if it knows.
+type Locator func(account string, source *jsapi.StreamSource) (in, name string, found bool)
+
+// withinAccount is the Locator that needs no config, and so gives the same answer on every node.
+func withinAccount(account string, source *jsapi.StreamSource) (in, name string, found bool) {
+	return account, source.Name, source.InAccount("")
+}
+
+// ErrCycle refuses a stream that would copy its own messages back.
+var ErrCycle = jsapi.ErrStreamConfig.Withf("detected cycle")
+
 // CheckCycles refuses a config under which a stream would copy its own messages
-// back from other streams of its account. Streams may feed each other if their
+// back from other streams. Streams may feed each other if their
 // filters keep each one's messages from coming round. It also refuses taking the same
 // messages from a stream and from a copy of that stream.
-func (s *State) CheckCycles(account string, config *jsapi.StreamConfig, domain string) *jsapi.Error {
+func (s *State) CheckCycles(account string, config *jsapi.StreamConfig, locate Locator) *jsapi.Error {
 	if old := s.Stream(account, config.Name); old != nil && sameFlow(old.Config, config) {
 		return nil
 	}
+	return s.search(account, config, locate, true)
+}
+
+// InCycle reports whether a stream would copy its own messages back, as things are now.
+func (s *State) InCycle(account string, config *jsapi.StreamConfig, locate Locator) bool {
+	return s.search(account, config, locate, false) == ErrCycle
+}
+
+// search follows a stream's messages upstream. With once, it also refuses those that come by two ways.
+func (s *State) search(account string, config *jsapi.StreamConfig, locate Locator, once bool) *jsapi.Error {
 	// A step says that the stream's messages on the pattern end up in the one being checked.
 	type step struct {
+		account string
 		config  *jsapi.StreamConfig
 		pattern string
 	}
-	todo, seen := []step{{config, ">"}}, map[step]bool{}
+	todo, seen := []step{{account, config, ">"}}, map[step]bool{}
 	for ; len(todo) > 0; todo = todo[1:] {
 		at := todo[0]
 		for _, source := range at.config.Origins() {
-			if !source.InAccount(domain) {
+			in, name, found := locate(at.account, &source)
+			if !found {
 				continue
 			}
-			origin := s.Stream(account, source.Name)
+			origin := s.Stream(in, name)
 			for _, pattern := range upstream(at.config, &source, at.pattern) {
-				if source.Name == config.Name {
-					return jsapi.ErrStreamConfig.Withf("detected cycle")
+				if in == account && name == config.Name {
+					return ErrCycle
 				}
-				if at.config != config && readsItself(config, source.Name, pattern, domain) {
-					return jsapi.ErrStreamConfig.Withf("detected cycle: messages of %s would come both directly and through %s", source.Name, at.config.Name)
+				if once && at.config != config && in == account && readsItself(account, config, name, pattern, locate) {
+					return jsapi.ErrStreamConfig.Withf("detected cycle: messages of %s would come both directly and through %s", name, at.config.Name)
 				}
-				if origin != nil && !seen[step{origin.Config, pattern}] {
-					seen[step{origin.Config, pattern}] = true
-					todo = append(todo, step{origin.Config, pattern})
+				if origin != nil && !seen[step{in, origin.Config, pattern}] {
+					seen[step{in, origin.Config, pattern}] = true
+					todo = append(todo, step{in, origin.Config, pattern})
 				}
 			}
 		}
@@ -54,9 +77,9 @@ func (s *State) CheckCycles(account string, config *jsapi.StreamConfig, domain s
 }
 
 // readsItself reports whether config copies some of the pattern straight from the origin.
-func readsItself(config *jsapi.StreamConfig, origin, pattern, domain string) bool {
+func readsItself(account string, config *jsapi.StreamConfig, origin, pattern string, locate Locator) bool {
 	return slices.ContainsFunc(config.Sources, func(s jsapi.StreamSource) bool {
-		if s.Name != origin || !s.InAccount(domain) {
+		if in, name, found := locate(account, &s); !found || in != account || name != origin {
 			return false
 		}
 		filters := s.Filters()

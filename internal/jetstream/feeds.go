@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dotbus/dotbus/internal/broker"
@@ -143,11 +144,16 @@ func (t feedTarget) Copy(out *broker.Batch, from stream.Origin, m *broker.Messag
 	return nil
 }
 
+func (t feedTarget) InCycle() bool {
+	h := t.h
+	return readCatalog(h.service, func(c *catalog.State) bool { return c.InCycle(h.account.name, h.config(), h.service.locate) })
+}
+
 func (t feedTarget) Mark(done func(stream.Outcome)) { t.h.submit((*stream.Batch).Tick, done) }
 
 // checkOrigins judges a new config against the streams that it copies from.
 func (r *request) checkOrigins(in *jsapi.StreamRequest) *jsapi.Error {
-	config, domain := &in.StreamConfig, r.service.domain
+	config := &in.StreamConfig
 	for _, source := range config.Origins() {
 		if origin := r.originOf(&source); origin != nil {
 			if err := config.ResolveOrigin(origin.Config, in.Pedantic); err != nil {
@@ -161,11 +167,28 @@ func (r *request) checkOrigins(in *jsapi.StreamRequest) *jsapi.Error {
 			}
 		}
 	}
-	// The catalog refuses cycles itself, but does not know the name of its domain.
-	if domain != "" {
-		return readCatalog(r.service, func(c *catalog.State) *jsapi.Error { return c.CheckCycles(r.account.name, config, domain) })
+	// The catalog refuses cycles itself, but knows neither the name of its domain nor the imports.
+	return readCatalog(r.service, func(c *catalog.State) *jsapi.Error { return c.CheckCycles(r.account.name, config, r.service.locate) })
+}
+
+// locate is the [catalog.Locator] that follows a source's requests through mappings and imports.
+func (s *Service) locate(account string, source *jsapi.StreamSource) (in, name string, found bool) {
+	if source.InAccount(s.domain) {
+		return account, source.Name, true
 	}
-	return nil
+	from := s.broker.Account(account)
+	if from == nil {
+		return "", "", false
+	}
+	for _, hop := range slices.Backward(from.Explain(nil, source.CreateAPI("any"))) {
+		for _, prefix := range []string{apiPrefix, "$JS." + s.domain + ".API."} {
+			if path, ok := strings.CutPrefix(hop.Subject, prefix); ok {
+				_, to := route([]byte(path))
+				return hop.Account.Name(), string(to.stream), len(to.stream) > 0
+			}
+		}
+	}
+	return "", "", false
 }
 
 // originOf returns the stream that a source names, or nil if it is not in this account.

@@ -36,6 +36,8 @@ type Target interface {
 	Copy(out *broker.Batch, from stream.Origin, m *broker.Message, done func(stream.Outcome)) *jsapi.Error
 	// Mark has done called once all earlier copies are decided.
 	Mark(done func(stream.Outcome))
+	// InCycle reports whether the stream's own messages would come back to it.
+	InCycle() bool
 }
 
 // Options say what a feed copies, and where to.

@@ -73,8 +73,15 @@ func (s *session) run(ctx context.Context) error {
 		return refusal
 	}
 	defer s.close()
+	// A reload of the imports can close a cycle that no config had when it was set, and may do so while connecting.
+	if s.inCycle() {
+		return errCycle
+	}
 	if refusal = s.connect(ctx); refusal != nil {
 		return refusal
+	}
+	if s.inCycle() {
+		return errCycle
 	}
 	s.markTried()
 	watch := time.NewTicker(heartbeat)
@@ -96,6 +103,10 @@ func (s *session) run(ctx context.Context) error {
 		}
 	}
 }
+
+var errCycle = failure.Withf("detected cycle: this stream's own messages would come back to it through another account")
+
+func (f *Feed) inCycle() bool { return f.Source.External != nil && f.Target.InCycle() }
 
 // listen takes the deliveries of the named consumer.
 func (s *session) listen(name, deliver string, byTime bool) *jsapi.Error {
