@@ -33,6 +33,8 @@ type envelope struct {
 	Body      json.RawMessage `json:"body,omitempty"`
 	Err       *jsapi.Error    `json:"error,omitempty"`
 	NotLeader bool            `json:"not_leader,omitempty"`
+	// Subscribes has a call and its answer travel behind the subscriptions made before them.
+	Subscribes bool `json:"subscribes,omitempty"`
 }
 
 // procedure is a function that can be run on any node.
@@ -40,6 +42,14 @@ type procedure[In, Out any] struct {
 	calls *calls
 	name  string
 	local func(In) (Out, *jsapi.Error)
+
+	subscribes bool
+}
+
+// subscribing marks a procedure whose answer names a subject that it has just subscribed to.
+func (p procedure[In, Out]) subscribing() procedure[In, Out] {
+	p.subscribes = true
+	return p
 }
 
 func declare[In, Out any](c *calls, name string, f func(In) (Out, *jsapi.Error)) procedure[In, Out] {
@@ -51,7 +61,7 @@ func declare[In, Out any](c *calls, name string, f func(In) (Out, *jsapi.Error))
 		out, err := f(in)
 		return mustJSON(out), err
 	}
-	return procedure[In, Out]{c, name, f}
+	return procedure[In, Out]{calls: c, name: name, local: f}
 }
 
 // on runs the procedure on a node. It fails with errNotLeader if that cannot be reached.
@@ -59,7 +69,7 @@ func (p procedure[In, Out]) on(node string, in In, within time.Duration) (out Ou
 	if node == p.calls.service.name {
 		return p.local(in)
 	}
-	body, err := p.calls.ask(node, &envelope{Procedure: p.name, Body: mustJSON(in)}, within)
+	body, err := p.calls.ask(node, &envelope{Procedure: p.name, Body: mustJSON(in), Subscribes: p.subscribes}, within)
 	if err == nil {
 		if fault := json.Unmarshal(body, &out); fault != nil {
 			err = jsapi.ErrUnavailable.Withf(": the answer of node %s: %v", node, fault)
@@ -155,7 +165,9 @@ const smallCall = 16 << 10
 
 func (c *calls) send(node string, e *envelope) bool {
 	frame, lane := mustJSON(e), cluster.Control
-	if len(frame) > smallCall {
+	if e.Subscribes {
+		lane = cluster.Traffic
+	} else if len(frame) > smallCall {
 		lane = cluster.Bulk
 	}
 	return c.service.mesh != nil && c.service.mesh.Send(node, lane, cluster.Streams, frame)
@@ -173,7 +185,7 @@ func (c *calls) Receive(from string, frame []byte) {
 		return
 	}
 	c.service.workers.start(func() {
-		answer := &envelope{ID: e.ID, Err: jsapi.ErrBadRequest.Withf(": node %s has no procedure %q", c.service.name, e.Procedure)}
+		answer := &envelope{ID: e.ID, Subscribes: e.Subscribes, Err: jsapi.ErrBadRequest.Withf(": node %s has no procedure %q", c.service.name, e.Procedure)}
 		if handler := c.handlers[e.Procedure]; handler != nil {
 			answer.Body, answer.Err = handler(e.Body)
 		}

@@ -68,7 +68,7 @@ func (s *Service) declareProcedures() {
 		describe: declare(c, "describe", s.describeHere),
 		list:     declare(c, "list", s.listHere),
 		leaving:  declare(c, "leaving", s.clearDoors),
-		upload:   declare(c, "upload", s.openUpload),
+		upload:   declare(c, "upload", s.openUpload).subscribing(),
 		groups:   declare(c, "groups", s.groupsHere),
 		census:   declare(c, "census", s.censusHere),
 		remove:   declare(c, "remove", s.removeHere),

@@ -48,7 +48,8 @@ func newUpload(life context.Context, r *request) *upload {
 
 // Deliver takes a chunk.
 func (u *upload) Deliver(out *broker.Batch, m *broker.Message) {
-	if m.Origin.Internal || m.Lent() || !mayAnswer(m) {
+	// A chunk from another node brings no rights with it, so its reply is judged by those of whoever began the restore.
+	if m.Origin.Internal || m.Lent() || !mayAnswer(m) || m.Origin.Remote && len(m.Reply) > 0 && u.request.caller.MayDeliverTo(string(m.Reply), "") != nil {
 		out.Decline()
 		return
 	}
