@@ -138,8 +138,9 @@ func (a *account) run(out *broker.Batch, m *broker.Message, e *endpoint, to addr
 // prefix. Under a domain's it is ours to pass on. Under the plain one it has come
 // through an import of the whole API, beside the import that was meant for it.
 func (a *account) putKey(out *broker.Batch, m *broker.Message, key []byte, plain bool) {
-	if plain || !subject.ValidLiteral(key) || !a.callerOf(m).Policy.Publish(key).Allowed ||
-		out.Publish(a.bus.Load(), &broker.Message{Subject: key, Reply: m.Reply, Header: m.Header, Payload: m.Payload}).Receivers == 0 {
+	// It stays its sender's, whose rights govern what its header may ask for.
+	write := broker.Message{Subject: key, Reply: m.Reply, Header: m.Header, Payload: m.Payload, Origin: m.Origin, Imported: m.Imported}
+	if plain || !subject.ValidLiteral(key) || !a.callerOf(m).Policy.Publish(key).Allowed || out.Publish(a.bus.Load(), &write).Receivers == 0 {
 		out.Decline()
 	}
 }
