@@ -26,9 +26,12 @@ const (
 	// it costs more than all else. Small ones are cheap and often read at random.
 	minDirectMessage = 1 << 10
 	minDirectWrite   = 128 << 10
-	minStandbyWrite  = 512 << 10
+	minUnreadWrite   = 512 << 10
 	// After a read, this much goes through the cache, for a consumer that follows.
 	warmAfterRead = 256 << 20
+	// This much more with no read makes a backlog, which will be read in order if at
+	// all. Caching the rest of it would only push out what others are reading.
+	coldAfterWrite = 128 << 20
 )
 
 // FlushNeeded signals when there is work for Flush.
@@ -126,8 +129,9 @@ func (m *Messages) flush(all bool) error {
 		if seg == m.active && !all {
 			chunks = chunks[:len(chunks)-1]
 		}
-		long := len(chunks) > 0 && chunks[len(chunks)-1].end()-written >= minStandbyWrite
-		direct := m.store.direct != 0 && (m.standby && long || m.warm <= 0 && seg.bytes >= seg.count*minDirectMessage)
+		long := len(chunks) > 0 && chunks[len(chunks)-1].end()-written >= minUnreadWrite
+		unread := m.standby || m.warm <= -coldAfterWrite
+		direct := m.store.direct != 0 && (unread && long || m.warm <= 0 && seg.bytes >= seg.count*minDirectMessage)
 		m.mu.Unlock()
 		if len(chunks) == 0 {
 			continue
