@@ -271,6 +271,10 @@ func TestRollingRestartLosesNoRequest(t *testing.T) {
 			}
 		}()
 		servertest.Eventually(t, "publishing is under way", func() bool { n, _, _ := acks.Pending(); return n > 100 })
+		if i == 1 {
+			c.servers[i].LameDuck()
+			servertest.Eventually(t, "the lame duck has handed over", func() bool { return c.describe("S").Cluster.Leader != "n2" })
+		}
 		via.must(c.servers[i].Shutdown())
 		close(stop)
 		n := <-sent
@@ -284,6 +288,7 @@ func TestRollingRestartLosesNoRequest(t *testing.T) {
 		}
 		stored += uint64(n)
 		c.rejoin(i, (i+1)%3)
+		servertest.Eventually(t, "the node has caught up", func() bool { return c.servers[i].JetStream().Healthy() == nil })
 	}
 	if got := c.describe("S").State.Msgs; got != stored {
 		t.Errorf("%d messages are stored, want %d", got, stored)

@@ -134,6 +134,7 @@ func (r *replica) tickLeader() {
 	if r.quiet++; r.quiet > drowsyTicks && !r.touched && r.maySleep() {
 		r.asleep = true
 		r.sendSleep()
+		r.group.publishStatus() // it stands until the group wakes
 		return
 	}
 	r.raft.Tick()
