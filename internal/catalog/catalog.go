@@ -61,6 +61,8 @@ type account struct {
 	names    []string // sorted; nil if they need sorting again
 	claims   claims
 	reserved Bytes
+
+	republishers map[string]string // the pattern that each stream with a republish sends to
 }
 
 // New returns an empty catalog.
@@ -160,12 +162,15 @@ func (s *State) touch(id uint64) { s.unsaved[id], s.unseen[id] = struct{}{}, str
 func (s *State) add(st *Stream) {
 	a := s.accounts[st.Account]
 	if a == nil {
-		a = &account{byName: map[string]*Stream{}}
+		a = &account{byName: map[string]*Stream{}, republishers: map[string]string{}}
 		s.accounts[st.Account] = a
 	}
 	s.streams[st.ID], a.byName[st.Config.Name], a.names = st, st, nil
 	for _, pattern := range st.Config.Subjects {
 		a.claims.add(pattern, st.Config.Name)
+	}
+	if under := republishedUnder(st.Config); under != "" {
+		a.republishers[st.Config.Name] = under
 	}
 	s.reserve(a, st, +1)
 }
@@ -174,6 +179,7 @@ func (s *State) remove(st *Stream) {
 	a := s.accounts[st.Account]
 	delete(s.streams, st.ID)
 	delete(a.byName, st.Config.Name)
+	delete(a.republishers, st.Config.Name)
 	a.names = nil
 	for _, pattern := range st.Config.Subjects {
 		a.claims.remove(pattern)

@@ -137,6 +137,9 @@ func (s *State) put(old, st *Stream, c *Command) Result {
 	if err := s.CheckCycles(st.Account, st.Config, withinAccount); err != nil {
 		return Result{Err: err}
 	}
+	if err := s.checkLoops(st); err != nil {
+		return Result{Err: err}
+	}
 	if err := s.place(old, st, c); err != nil {
 		return Result{Err: err}
 	}

@@ -95,10 +95,7 @@ func sameFlow(a, b *jsapi.StreamConfig) bool {
 
 // upstream returns patterns for the origin's subjects that a source stores under stored.
 func upstream(config *jsapi.StreamConfig, source *jsapi.StreamSource, stored string) (patterns []string) {
-	arriving := []string{stored}
-	if t := config.SubjectTransform; t != nil {
-		arriving = append(arriving, renamedTo(t, stored)...)
-	}
+	arriving := beforeTransform(config, stored)
 	rules := source.SubjectTransforms
 	if len(rules) == 0 {
 		rules = []jsapi.SubjectTransform{{Source: cmp.Or(source.FilterSubject, ">")}}
@@ -109,6 +106,14 @@ func upstream(config *jsapi.StreamConfig, source *jsapi.StreamSource, stored str
 		}
 	}
 	return patterns
+}
+
+// beforeTransform returns patterns for the arriving subjects that a stream stores under pattern.
+func beforeTransform(config *jsapi.StreamConfig, pattern string) []string {
+	if t := config.SubjectTransform; t != nil {
+		return append(renamedTo(t, pattern), pattern)
+	}
+	return []string{pattern}
 }
 
 // renamedTo returns a pattern for what t may turn into a match of pattern, if anything.

@@ -72,3 +72,23 @@ func TestCyclesThroughOtherAccountsAreRefused(t *testing.T) {
 	b.expectCode(0, "STREAM.UPDATE.S", fmt.Sprintf(config, "b", "a", "a"))
 	b.expectCopies("S", "1 a a")
 }
+
+func TestLoopsThroughRepublishAreRefused(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	for _, step := range []struct {
+		code         int
+		verb, config string
+	}{
+		{0, "CREATE.A", `"subjects":["a.>"],"republish":{"src":"a.in.>","dest":"b.>"}`},
+		{10052, "CREATE.B", `"subjects":["b.>"],"republish":{"src":"b.>","dest":"a.in.>"}`},
+		{0, "CREATE.B", `"subjects":["b.>"],"republish":{"src":"b.>","dest":"a.out.>"}`},
+		{10052, "UPDATE.A", `"subjects":["a.>"],"republish":{"src":">","dest":"b.>"}`},
+		{0, "CREATE.COPY", `"sources":[{"name":"O"}],"republish":{"src":">","dest":"o.>"}`},
+		{10052, "CREATE.O", `"subjects":["o.>"]`},
+		{0, "UPDATE.COPY", `"sources":[{"name":"O"}]`},
+		{0, "CREATE.O", `"subjects":["o.>"]`},
+	} {
+		c.expectCode(step.code, "STREAM."+step.verb, "{"+step.config+"}")
+	}
+}
