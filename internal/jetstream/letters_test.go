@@ -187,7 +187,7 @@ func TestBadQueueSettingsAreRefusedByName(t *testing.T) {
 		{jsapi.RequeueKey, "yes", "", "true or false"},
 	} {
 		err := c.call("CONSUMER.CREATE.JOBS.c", fmt.Sprintf(`{"stream_name":"JOBS","config":{"durable_name":"c","ack_policy":"explicit",%s"metadata":{%q:%q}}}`, test.more, test.key, test.value))
-		if (err == nil) != (test.want == "") || err != nil && !(strings.Contains(err.Description, test.want) && strings.Contains(err.Description, test.key)) {
+		if (err == nil) != (test.want == "") || err != nil && (!strings.Contains(err.Description, test.want) || !strings.Contains(err.Description, test.key)) {
 			t.Errorf("%+v: got %v", test, err)
 		}
 	}

@@ -106,8 +106,10 @@ func (c *Consumer) term(seq uint64, reason []byte) {
 	}
 	note := c.describe(f)
 	note.Time, note.Terminated, note.Reason = c.clock().now, true, string(reason[:min(len(reason), maxNoteReason)])
-	notes := c.failures.notes
-	c.failures.notes, c.unsaved.config = append(notes[max(0, len(notes)+1-maxNotes):], note), true
+	if len(c.failures.notes) >= maxNotes {
+		c.failures.notes = c.failures.notes[1:]
+	}
+	c.failures.notes, c.unsaved.config = append(c.failures.notes, note), true
 	c.settle(seq)
 }
 
