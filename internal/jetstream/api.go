@@ -88,9 +88,7 @@ func (a *account) serveAPI(out *broker.Batch, m *broker.Message) {
 		}
 	}
 	quick := e != nil && e.quick != nil
-	if !quick {
-		a.requests.Add(1)
-	} else if e.names == 1 && (h == nil || !h.serving.Load() && h.group.Leader() == "") {
+	if quick && e.names == 1 && (h == nil || !h.serving.Load() && h.group.Leader() == "") {
 		h = cmp.Or(a.directSource(to.stream), h)
 	}
 	switch {
@@ -288,6 +286,7 @@ func (a *account) respond(out *broker.Batch, e *endpoint, to, body []byte, err *
 			head.Type = "io.dotbus.api.v1." + e.kind + "_response"
 		}
 	}
+	a.requests.Add(1)
 	if head.Error = err; err != nil {
 		a.apiErrors.Add(1)
 	}
