@@ -12,6 +12,7 @@ import (
 	"github.com/coder/websocket/wsjson"
 	"github.com/nats-io/nats.go"
 
+	"github.com/dotbus/dotbus/internal/certtest"
 	"github.com/dotbus/dotbus/internal/servertest"
 )
 
@@ -148,6 +149,14 @@ func TestLogin(t *testing.T) {
 	}
 }
 
+func TestATokenLogsInToAServerWithTLS(t *testing.T) {
+	s := servertest.Start(t, open+"authorization { token: secret }\ntls { "+certtest.NewAuthority().Files(t)+" }")
+	p := dialPage(t, s, fields{"token": "secret"}, nil)
+	if p.welcome.Result == nil || p.call("ask", "$JS.API.INFO", "").Result == nil {
+		t.Errorf("%+v", p.welcome)
+	}
+}
+
 func TestAPageHasItsUsersAccountAndPermissions(t *testing.T) {
 	s := servertest.Start(t, accounts)
 	as := func(user, inbox string) *page {
@@ -229,7 +238,8 @@ func TestATailShowsATrickleWholeAndSamplesAFlood(t *testing.T) {
 
 	const flood = 100_000
 	send("t.flood", flood)
-	for !p.sample().Sampled {
+	for sampled := false; !sampled; {
+		sampled = p.sample().Sampled
 	}
 	if sent := s.Broker().Stats().Out.Msgs; sent > flood/10 {
 		t.Errorf("the broker sent the tail %d messages of a flood of %d", sent, flood)

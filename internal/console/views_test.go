@@ -106,11 +106,13 @@ func TestViewsWhenEmptyOrAway(t *testing.T) {
 	b.visit("topology")
 	b.sees(".empty", "dotbus demo")
 	b.visit("streams/NONE")
-	b.sees(".notice", "stream not found")
+	b.sees(".notice", "Stream not found")
 	b.visit("no/such/%")
 	b.sees(".empty", "no such page")
 
 	b.visit("try?tail=a")
+	b.sees(".empty", "Watch messages go by") // a link starts nothing
+	b.press("button", "Tail")
 	b.sees(".badge", "live")
 	must(t, s.Reconfigure(open)) // which disconnects the page
 	nc := s.Client()
@@ -121,6 +123,19 @@ func TestViewsWhenEmptyOrAway(t *testing.T) {
 	})
 	must(t, s.Shutdown())
 	b.sees(".notice", "The server is away")
+}
+
+func TestViewsOfACluster(t *testing.T) {
+	c := servertest.StartCluster(t, 3, `http: "127.0.0.1:-1"`)
+	c[2].Client(nats.Name("far away"))
+	b := openTab(t, c[0], "connections")
+	b.sees("td", "far away", "on n3", "on n1")
+	b.visit("streams")
+	b.sees(".empty", "Streams are off")
+	b.visit("")
+	b.sees(".heading", "on 3 servers")
+	must(t, c[2].Shutdown())
+	b.sees(".badge", "1 not answering")
 }
 
 func TestViewsNeedTheLogin(t *testing.T) {
@@ -170,6 +185,7 @@ func TestViewsShowHostileTextAsText(t *testing.T) {
 		_, err := js.PublishMsg(t.Context(), &nats.Msg{Subject: topic, Header: nats.Header{"__proto__": {markup}}, Data: []byte(payload)})
 		must(t, err)
 	}
+	must(t, nc.Publish(topic+".unheard", nil))
 	b := openTab(t, s, "connections")
 	shows := func(selector string, texts ...string) {
 		t.Helper()
@@ -181,7 +197,7 @@ func TestViewsShowHostileTextAsText(t *testing.T) {
 	shows(".box", markup, topic, name)
 	shows(".panel", topic, name)
 	b.visit("")
-	shows(".findings", topic)
+	shows(".findings", topic+".unheard")
 	b.visit("streams")
 	b.press("td a", name)
 	shows(".heading", name, markup)
@@ -194,6 +210,7 @@ func TestViewsShowHostileTextAsText(t *testing.T) {
 	shows("dt", "Waiting pulls")
 
 	b.visit("try?tail=x.*")
+	b.press("button", "Tail")
 	b.sees(".badge", "live")
 	b.fill("subject", topic)
 	b.fill("body", markup)

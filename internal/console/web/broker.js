@@ -111,13 +111,14 @@ export const askAll = (subject, body) => service('ask_all', subject, body);
 
 /**
  * Fetches every page of a stream or consumer list.
- * @param {string} subject @param {string} field @returns {Promise<any[]>}
+ * @param {string} subject @param {string} field @returns {Promise<{items: any[], missing: string[]}>}
  */
 export async function askPages(subject, field) {
   const first = await ask(subject);
   const rest = [];
   for (let offset = first.limit; offset < first.total; offset += first.limit) rest.push(ask(subject, { offset }));
-  return [first, ...(await Promise.all(rest))].flatMap((page) => page[field] ?? []);
+  const pages = [first, ...(await Promise.all(rest))];
+  return { items: pages.flatMap((page) => page[field] ?? []), missing: pages.flatMap((page) => page.missing ?? []) };
 }
 
 /** For catch(): makes nothing of a message that is not there. @param {unknown} error */

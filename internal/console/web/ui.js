@@ -38,7 +38,7 @@ export const notice = (tone, ...content) => h('p.notice', { class: tone, role: t
 export const failure = (error) =>
   isProblem(error, 'denied')
     ? notice('warning', 'Your permissions do not allow this. ', code(error.message.replace(/^nats: [^:]*: /, '')))
-    : notice('error', error.message.replace(/^nats: /, ''));
+    : notice('error', error.message.replace(/^(?:nats: )?(.)/, (_, first) => first.toUpperCase()));
 
 /** @param {[string, Content][]} pairs */
 export const facts = (pairs) => h('dl.facts', {}, pairs.map(([name, value]) => h('div', {}, h('dt', {}, name), h('dd', {}, value))));

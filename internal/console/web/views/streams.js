@@ -1,7 +1,7 @@
 import { askPages, isProblem } from '../broker.js';
 import { h } from '../dom.js';
 import { ago, bytes, count, plural, sum } from '../format.js';
-import { badge, code, empty, firstRow, heading, link, pager, pageSize, search, table } from '../ui.js';
+import { badge, code, empty, firstRow, heading, link, notice, pager, pageSize, search, table } from '../ui.js';
 
 /** @type {Map<string, (s: StreamInfo) => number>} */
 const orders = new Map(Object.entries({
@@ -26,6 +26,8 @@ export function replicas({ config, cluster }) {
 export default function streams(page) {
   /** @type {StreamInfo[] | undefined} */
   let all;
+  /** The streams that did not answer. @type {string[]} */
+  let missing = [];
   /** The greatest lag among the consumers of each stream on the page. @type {Map<string, number>} */
   const lags = new Map();
 
@@ -38,9 +40,9 @@ export default function streams(page) {
 
   /** @param {string} name */
   async function measure(name) {
-    /** @type {ConsumerInfo[] | undefined} */
+    /** @type {{items: ConsumerInfo[]} | undefined} */
     const consumers = await askPages(`$JS.API.CONSUMER.LIST.${name}`, 'consumers').catch(() => undefined); // the stream's own page says why
-    if (consumers) lags.set(name, consumers.reduce((most, c) => Math.max(most, c.num_pending), 0));
+    if (consumers) lags.set(name, consumers.items.reduce((most, c) => Math.max(most, c.num_pending), 0));
   }
 
   function list() {
@@ -65,15 +67,17 @@ export default function streams(page) {
     title: 'Streams',
     every: 2000,
     async load() {
-      all = await askPages('$JS.API.STREAM.LIST', 'streams').catch((error) => {
+      const listed = await askPages('$JS.API.STREAM.LIST', 'streams').catch((error) => {
         if (!isProblem(error, 'no_responders', 'streams_off')) throw error;
         return undefined;
       });
+      [all, missing] = [listed?.items, listed?.missing ?? []];
       await Promise.all(chosen().rows.filter((s) => s.state.consumer_count).map((s) => measure(s.config.name)));
     },
     render: () => [
       heading('Streams', all && `${plural(all.length, 'stream')} holding ${bytes(sum(all, (s) => s.state.bytes))}`, search(page, 'q', 'Name or subject')),
-      h('section.card', {}, list()),
+      missing.length > 0 && notice('error', `${plural(missing.length, 'stream')} did not answer, and may have no leader: ${missing.slice(0, pageSize).join(', ')}`),
+      (!missing.length || !!all?.length) && h('section.card', {}, list()),
     ],
   };
 }

@@ -18,6 +18,8 @@ function tail(page) {
   let running;
   /** @type {Error | undefined} */
   let error;
+  /** The pattern to tail. A URL only fills in the form, or another site's link could subscribe. */
+  let wanted = '';
   let seen = 0;
   let sampledAt = 0;
 
@@ -45,6 +47,12 @@ function tail(page) {
   }
   page.signal.addEventListener('abort', stop);
 
+  /** @param {string} pattern */
+  function want(pattern) {
+    wanted = pattern;
+    page.set({ tail: pattern });
+  }
+
   /** @param {typeof messages[0]} m */
   const line = (m) => row({ ...m, key: m.n, lead: clock(m.time), note: bytes(m.size) }, held?.n === m.n, () => {
     held = held?.n === m.n ? undefined : { n: m.n, messages: held?.messages ?? messages };
@@ -52,16 +60,15 @@ function tail(page) {
   }, () => [m.reply && h('p.muted', {}, 'Reply to ', code(m.reply)), contents(m.data, m.header, m.size)]);
 
   return {
-    /** Makes the tail that of the URL. */
+    /** Starts or stops the tail as was asked, also after the server was away. */
     follow() {
-      const pattern = page.query.get('tail');
-      if (!pattern) stop();
-      else if (pattern !== running?.pattern) start(pattern);
+      if (!wanted) stop();
+      else if (wanted !== running?.pattern) start(wanted);
     },
     render: () => card('Tail', running?.listening && badge('good', `${held ? 'held' : 'live'} · ${plural(seen, 'message')}`),
-      form(({ pattern }) => page.set({ tail: pattern.trim() || '>' }), h('div.inline', {},
+      form(({ pattern }) => want(pattern.trim() || '>'), h('div.inline', {},
         field('Pattern', { name: 'pattern', placeholder: '>', value: page.query.get('tail') ?? '' }),
-        h('button.solid', {}, 'Tail'), button('Stop', () => page.set({ tail: '' }), { disabled: !running }))),
+        h('button.solid', {}, 'Tail'), button('Stop', () => want(''), { disabled: !running }))),
       error && failure(error),
       sampledAt > 0 && notice('warning', Date.now() - sampledAt < sampledFor
         ? 'Sampling: messages come faster than a page can show them, so some are skipped. Narrow the pattern to see them all.'
