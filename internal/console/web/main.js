@@ -21,8 +21,9 @@ const sections = [
   { path: 'try', name: 'Try it', views: [tryIt] },
 ];
 
-/** A view rests at least this many times as long as its last load took, so a large server is asked less often. */
+/** A view rests at least this many times as long as its loads take, so a large server is asked less often. */
 const restFactor = 20;
+const longestRest = 15e3;
 const retryEvery = 1000;
 
 /** @type {Welcome | undefined} */
@@ -55,6 +56,7 @@ function open() {
   let timer = 0;
   let loading = false;
   let again = false;
+  let tookBefore = 0;
   /** @type {Page} */
   const page = {
     path, query, signal: leave.signal, draw,
@@ -76,11 +78,13 @@ function open() {
       } catch (error) {
         if (!isProblem(error, 'away')) shown.error = /** @type {Error} */ (error);
       }
-      loading = false;
+      const took = performance.now() - began;
+      const rest = Math.min(Math.min(took, tookBefore) * restFactor, longestRest); // one slow load may be chance
+      [loading, tookBefore] = [false, took];
       draw();
       if (again) page.load();
       else if (view.every && !document.hidden && !isProblem(shown.error, 'denied')) {
-        timer = setTimeout(page.load, Math.max(view.every, Math.min((performance.now() - began) * restFactor, 15e3)));
+        timer = setTimeout(page.load, Math.max(view.every, rest));
       }
     },
   };
