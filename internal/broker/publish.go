@@ -16,8 +16,11 @@ func (s *Session) publish(b *Batch, who *login, m *Message) traffic.Lane {
 		s.complain(b, wire.ReplyDenied(m.Reply))
 		return traffic.LaneOf(traffic.Denied, false)
 	}
-	r := b.routes.lookup(who.Account, who.Policy, m.Subject)
-	repeats := b.routes.repeats
+	r := b.routes.last
+	repeats := r.isFor(&who.Origin, m.Subject)
+	if !repeats {
+		r = b.routes.lookup(who.Account, who.Policy, m.Subject)
+	}
 	if r.undeclared != nil && !s.admitUndeclared(b, r, m) {
 		return traffic.LaneOf(traffic.Denied, repeats)
 	}

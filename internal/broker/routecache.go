@@ -23,7 +23,6 @@ type routeCache struct {
 	scratch []*route // for routes that are not admitted; more than one if some are in use
 	table   *[routeSets]routeSet
 	misses  uint
-	repeats bool // the latest lookup was for the very subject of the last route
 }
 
 type routeSet struct {
@@ -45,12 +44,9 @@ var routeSeed = maphash.MakeSeed()
 // long as it is marked as in use.
 func (c *routeCache) lookup(a *Account, publisher *auth.Policy, subj []byte) *route {
 	generation := a.generation.Load()
-	if r := c.last; r != nil && r.account == a && r.generation == generation && r.publisher == publisher {
-		if c.repeats = bytes.Equal(r.subject, subj); c.repeats || r.stem < len(r.subject) && r.sharesStem(subj) {
-			return r
-		}
+	if r := c.last; r != nil && r.account == a && r.generation == generation && r.publisher == publisher && r.covers(subj) {
+		return r
 	}
-	c.repeats = false
 	r := c.before
 	if r == nil || r.account != a || r.generation != generation || r.publisher != publisher || !r.covers(subj) {
 		r = c.find(a, generation, publisher, subj)
@@ -59,6 +55,11 @@ func (c *routeCache) lookup(a *Account, publisher *auth.Policy, subj []byte) *ro
 		c.last, c.before = r, c.last
 	}
 	return r
+}
+
+// isFor reports whether r, which may be nil, still holds and was decided for this very subject.
+func (r *route) isFor(o *Origin, subj []byte) bool {
+	return r != nil && r.account == o.Account && r.publisher == o.Policy && r.generation == o.Account.generation.Load() && string(r.subject) == string(subj)
 }
 
 func (r *route) covers(subj []byte) bool {

@@ -75,10 +75,12 @@ func newGraph(top *insight.Topology) *graph {
 
 func (g *graph) addReceiver(from int, r insight.Receiver, idle bool) {
 	n, label := graphNode{label: receiverName(r)}, ""
-	if r.Kind == insight.KindStream {
+	switch r.Kind {
+	case insight.KindStream:
 		n = graphNode{shape: streamShape, label: r.Name}
-	} else if r.Kind == insight.KindQueue {
+	case insight.KindQueue:
 		n.label, label = serviceName(r.Client), "queue "+r.Queue
+	case insight.KindSubscriber, insight.KindAccount, insight.KindServer:
 	}
 	to := g.node(n)
 	g.edge(graphEdge{from, to, label, idle})

@@ -229,8 +229,10 @@ func (e *Explanation) conclude(v viewer, hops []broker.Hop, live bool) {
 		if step.Hidden && step.Heard {
 			gets = append(gets, "hidden receiver")
 		}
-		for _, r := range step.Receivers {
-			gets = append(gets, nouns[r.Kind])
+		for j, r := range step.Receivers {
+			if r.Kind != KindQueue || j == 0 || step.Receivers[j-1].Queue != r.Queue { // a group gets it once
+				gets = append(gets, nouns[r.Kind])
+			}
 		}
 		gets = append(gets, slices.Repeat([]string{"other receiver"}, step.MoreReceivers)...)
 		at[i], steps = len(steps), append(steps, step)
@@ -251,7 +253,7 @@ func (e *Explanation) conclude(v viewer, hops []broker.Hop, live bool) {
 	}
 }
 
-var nouns = map[Kind]string{KindSubscriber: "subscriber", KindQueue: "queue subscriber", KindStream: "stream", KindServer: "server API"}
+var nouns = map[Kind]string{KindSubscriber: "subscriber", KindQueue: "queue group", KindStream: "stream", KindServer: "server API"}
 
 // tally writes "2 subscribers, 1 stream".
 func tally(nouns []string) string {

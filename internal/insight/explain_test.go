@@ -53,6 +53,14 @@ func TestExplainAcrossAccounts(t *testing.T) {
 	}
 }
 
+func TestAQueueGroupCountsOnce(t *testing.T) {
+	s := servertest.Start(t, "")
+	connect(t, s, "old").listen("jobs.* workers")
+	c := connect(t, s, "new")
+	c.listen("jobs.> workers", "jobs.one")
+	expect(t, []string{c.explain("jobs.one", "").Summary}, "The message would reach 1 queue group, 1 subscriber.")
+}
+
 func TestNearMisses(t *testing.T) {
 	s := servertest.Start(t, "jetstream: true")
 	c := connect(t, s, "c")

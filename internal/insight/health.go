@@ -97,7 +97,8 @@ func (h *history) connectionChanged(e broker.Event) {
 	if h.closed == nil {
 		h.closed = map[string][]slowClient{}
 	}
-	list := append(h.closed[e.Conn.Account], slowClient{Client: Client{e.Conn.Name, e.Conn.User}, Closed: time.Now()})
+	list := h.closed[e.Conn.Account]
+	list = append(list, slowClient{Client: Client{e.Conn.Name, e.Conn.User}, Closed: time.Now()})
 	h.closed[e.Conn.Account] = list[max(0, len(list)-maxClosed):]
 }
 

@@ -11,7 +11,7 @@ const (
 )
 
 // Failure is the reply to a request that is refused, as {"error": {...}}.
-type Failure struct {
+type Failure struct { //nolint:errname // it is a reply first
 	Code        int    `json:"code"` // as in HTTP
 	Description string `json:"description"`
 }

@@ -64,11 +64,12 @@ func TestAQuietPublisherIsCountedExactly(t *testing.T) {
 	var table Table
 	m := table.NewMeter(Publisher{})
 	publish(m, 0, Heard, 1_000_000, func(int) string { return "flood" })
-	for second := range time.Duration(20) {
+	for second := range 20 {
+		now := time.Duration(second) * time.Second
 		if second > 0 && second%5 == 0 {
-			table.Age(second * time.Second)
+			table.Age(now)
 		}
-		publish(m, (second+1)*time.Second, Heard, 200, func(i int) string { return []string{"a", "b"}[i%2] })
+		publish(m, now+time.Second, Heard, 200, func(i int) string { return []string{"a", "b"}[i%2] })
 	}
 	for _, f := range table.Flows(20 * time.Second) {
 		want := Flow{Shape: f.Shape, Example: f.Shape, Msgs: 2000, Bytes: 20_000, Rate: 100, ByteRate: 1000}
