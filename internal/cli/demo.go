@@ -38,7 +38,7 @@ func (a *app) demoCommand() *cobra.Command {
 			}
 			defer shop.Close()
 
-			a.out.line("A small shop is running. Open the console:\n\n    %s\n", broker.ConsoleURL())
+			a.out.line("A small shop is running. Open the console at %s", broker.ConsoleURL())
 			a.out.line("It has three mistakes to find: a subject that nobody hears, a consumer with no worker, and a dead letter.")
 			a.out.line("Clients connect to %s. Ctrl-C stops it all and deletes its data.", broker.URL())
 			if err := a.out.Flush(); err != nil {

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -34,7 +35,7 @@ func TestTheConsoleIsNoEasierWayInThanTheClientPort(t *testing.T) {
 		{name: "TLS, over HTTPS", opts: config.Options{Users: users, TLS: &config.TLS{}}, peer: elsewhere, url: "https://bus", login: ada},
 		{name: "certificates", opts: config.Options{TLS: &config.TLS{Verify: true}}, peer: here, url: "https://localhost", refusal: "certificate"},
 	} {
-		r := httptest.NewRequest("GET", c.url, nil)
+		r := httptest.NewRequest(http.MethodGet, c.url, nil)
 		r.RemoteAddr = c.peer
 		err := admit(&c.opts, visitorOf(r), c.login)
 		if (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
