@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [peer]
+  build-tags: [peer, browser]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
