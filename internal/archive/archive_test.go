@@ -106,12 +106,12 @@ func TestEveryCutAndFlippedBitIsRefused(t *testing.T) {
 	want := sample(5, 10)
 	whole := want.write(t)
 	plain := unpack(whole)
-	for n := range len(plain) {
+	for n := range plain {
 		if _, err := read(pack(plain[:n])); !errors.Is(err, ErrTruncated) {
 			t.Fatalf("cut to %d bytes before compression: %v", n, err)
 		}
 	}
-	for n := range len(whole) {
+	for n := range whole {
 		if _, err := read(whole[:n]); err == nil {
 			t.Fatalf("cut to %d bytes, and accepted", n)
 		}

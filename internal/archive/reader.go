@@ -147,7 +147,7 @@ func (a *Reader) entry(e *Message) error {
 	var numbers [5]uint64
 	size := 0
 	for i := range numbers {
-		n := 0
+		var n int
 		if numbers[i], n = binary.Uvarint(head[size:]); n < 0 {
 			return damaged("a number overflows after sequence %d", a.lastSeq)
 		} else if n == 0 {

@@ -272,6 +272,17 @@ func TestCountersAddUpAcrossSources(t *testing.T) {
 	c.expectCopies("SUM", `1 hits {"val":"6"}`, `2 hits {"val":"12"}`)
 }
 
+func TestARollupInOneSourceLeavesTheRest(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	c.stream(jetstream.StreamConfig{Name: "EU", AllowRollup: true})
+	c.stream(jetstream.StreamConfig{Name: "ALL", Subjects: []string{"own"}, AllowRollup: true, Sources: []*source{{Name: "EU"}}})
+	c.publish("own")
+	_, err := c.js.PublishMsg(c.ctx, &nats.Msg{Subject: "EU", Header: nats.Header{"Nats-Rollup": {"all"}}, Data: []byte("state")})
+	c.must(err)
+	c.expectCopies("ALL", "1 own own", "2 EU state")
+}
+
 func TestSourceThroughAConsumerOfOnesOwn(t *testing.T) {
 	t.Parallel()
 	c := start(t, "jetstream: true")

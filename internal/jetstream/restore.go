@@ -75,9 +75,10 @@ func restoreStream(r *request, in *manifest) (restoreReply, *jsapi.Error) {
 	}
 	call := uploadCall{Stream: result.Stream.ID, Subject: r.subject, Sender: r.service.senderOf(r.origin)}
 	reply, err := r.service.remote.upload.atLeader(h.group, call)
-	if err == errNotLeader {
+	switch err {
+	case errNotLeader:
 		err = h.noLeader()
-	} else if err == nil { // the leader's answer may have overtaken the news of its subscription
+	case nil: // the leader's answer may have overtaken the news of its subscription
 		r.service.allowTime(func() bool { return h.bus().HasExactInterest(reply.DeliverSubject) })
 	}
 	return reply, err

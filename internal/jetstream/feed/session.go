@@ -248,10 +248,10 @@ func (s *session) copyOf(m *broker.Message, seq uint64) *broker.Message {
 	if s.Mirror {
 		return c
 	}
-	h := append(s.header[:0], wire.HeaderStart...)
+	h := s.header[:0]
+	h = append(h, wire.HeaderStart...)
 	for name, value := range wire.Fields(m.Header) {
-		// What the publisher asked of the origin means nothing in the target.
-		if string(name) != "Nats-Stream-Source" && !bytes.HasPrefix(name, []byte("Nats-Expected-")) && !bytes.HasPrefix(name, []byte("Nats-Batch-")) {
+		if !meantForOrigin(name, value) {
 			h = wire.AppendField(h, string(name), value)
 		}
 	}
@@ -259,6 +259,13 @@ func (s *session) copyOf(m *broker.Message, seq uint64) *broker.Message {
 	h = append(append(append(h, s.headerTail...), m.Shown...), "\r\n"+wire.HeaderEnd...)
 	s.header, c.Header = h, h
 	return c
+}
+
+// meantForOrigin reports whether a header field asks something of the origin alone. A
+// roll-up of the whole origin would, in the target, remove other sources' messages too.
+func meantForOrigin(name, value []byte) bool {
+	return string(name) == "Nats-Stream-Source" || bytes.HasPrefix(name, []byte("Nats-Expected-")) || bytes.HasPrefix(name, []byte("Nats-Batch-")) ||
+		bytes.EqualFold(name, []byte("Nats-Rollup")) && bytes.EqualFold(value, []byte("all"))
 }
 
 // decide hears what became of a copy. It runs where entries are applied, and so takes no lock.
