@@ -332,7 +332,7 @@ func TestOnlyAServiceImportReachesAnotherAccountsAPI(t *testing.T) {
 
 	// What A says to its own streams is not said to B's.
 	a.must(a.nc.Publish(delivered.Reply(), nil))
-	a.expectCode(0, "STREAM.PURGE.S", "")
+	a.expectCode(10059, "STREAM.PURGE.S", "")
 	// Nor does a service's answer call the API for a user who may not.
 	echo, u := a.listen("echo"), connect(t, a.srv, login("u"))
 	u.must(u.nc.PublishRequest("echo", "$JS.API.STREAM.PURGE.S", nil))

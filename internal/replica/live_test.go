@@ -149,9 +149,10 @@ func TestReplacingEveryDiskUnderLoad(t *testing.T) {
 				c.submit(publish(payload), func(o stream.Outcome, err error) {
 					mu.Lock()
 					defer mu.Unlock()
-					if answered <- struct{}{}; err == nil && o.Err == nil {
+					if err == nil && o.Err == nil {
 						confirmed[o.Seq] = payload
 					}
+					answered <- struct{}{}
 				})
 				<-answered
 				<-answered
