@@ -42,3 +42,5 @@ require (
 	github.com/prometheus/procfs v0.22.0 // indirect
 	golang.org/x/tools v0.30.0 // indirect
 )
+
+ignore node_modules

@@ -4,6 +4,7 @@ package peer
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,6 +36,10 @@ func (f facts) add(path string, value any) {
 		}
 	default:
 		text := fmt.Sprint(v)
+		if strings.HasSuffix(path, ".hdrs") { // nats.go sends a message's headers in any order
+			header, _ := base64.StdEncoding.DecodeString(text)
+			text = strings.Join(slices.Sorted(strings.Lines(string(header))), "")
+		}
 		if !slices.Contains([]string{"", "0", "false", "<nil>", "0001-01-01T00:00:00Z"}, text) {
 			f[path] = text
 		}
