@@ -21,6 +21,7 @@ type options struct {
 	server   []string
 	groups   []string
 	filter   *regexp.Regexp
+	skip     string
 	jobs     int
 	timeout  time.Duration
 	retry    bool
@@ -48,6 +49,8 @@ func main() {
 		os.Exit(1)
 	}
 }
+
+func (o *options) picks(test string) bool { return test != o.skip && o.filter.MatchString(test) }
 
 // run reports whether every selected test passed.
 func run(ctx context.Context) (bool, error) {
@@ -79,6 +82,7 @@ func parseFlags() (*options, error) {
 	server := flag.String("server", "", "server `command`, split at spaces; \"-c FILE\" is appended")
 	groups := flag.String("group", strings.Join(allGroups, ","), "comma-separated group `names`")
 	filter := flag.String("run", "", "run only the tests whose name matches `regexp`")
+	flag.StringVar(&o.skip, "skip", "", "leave out the test of this `name`")
 	packages := flag.String("packages", "", "ignore the groups and run every test in these comma-separated `dirs` of the module")
 	flag.StringVar(&o.module, "module", "", "with --packages: take the tests from `path@version` instead of the Go client")
 	flag.IntVar(&o.jobs, "jobs", 4, "tests to run at once")
