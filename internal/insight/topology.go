@@ -2,6 +2,7 @@ package insight
 
 import (
 	"cmp"
+	"encoding/json"
 	"net/http"
 	"slices"
 	"time"
@@ -220,8 +221,17 @@ func compareInterest(a, b *Traffic) int {
 	return cmp.Or(cmp.Compare(min(1, b.Unheard+b.Denied), min(1, a.Unheard+a.Denied)), cmp.Compare(b.Rate, a.Rate), cmp.Compare(b.Msgs, a.Msgs))
 }
 
+// maxTopologyBytes is about where a topology stops listing. Counts alone do not bound
+// it, since clients choose their names and every subject repeats those of its receivers.
+const maxTopologyBytes = 16 << 20
+
+func encodedSize[T Subject | Receiver](item *T) int {
+	text, _ := json.Marshal(item) // what cannot be encoded fails the whole reply
+	return len(text)
+}
+
 func (s *survey) topology(most int, wanted func(shape string) bool) *Topology {
-	top := &Topology{Heading: s.heading, Subjects: []Subject{}}
+	top, room := &Topology{Heading: s.heading, Subjects: []Subject{}}, maxTopologyBytes
 	slices.SortFunc(s.subjects, func(a, b *Subject) int {
 		return cmp.Or(compareInterest(&a.Traffic, &b.Traffic), cmp.Compare(a.Subject, b.Subject))
 	})
@@ -229,9 +239,9 @@ func (s *survey) topology(most int, wanted func(shape string) bool) *Topology {
 		if !wanted(sub.Subject) && !slices.ContainsFunc(sub.MappedTo, wanted) {
 			continue
 		}
-		listed := len(top.Subjects) < most
+		listed := len(top.Subjects) < most && room > 0
 		if s.connect(sub, listed); listed {
-			top.Subjects = append(top.Subjects, *sub)
+			top.Subjects, room = append(top.Subjects, *sub), room-encodedSize(sub)
 		} else {
 			top.MoreSubjects++
 		}
@@ -241,10 +251,11 @@ func (s *survey) topology(most int, wanted func(shape string) bool) *Topology {
 	for _, t := range s.receivers {
 		switch {
 		case t.busy || !wanted(t.Pattern) || !s.seesReceiver(&t.Receiver):
-		case len(top.Idle) == most:
+		case len(top.Idle) == most || room <= 0:
 			top.MoreIdle++
 		default:
-			top.Idle = append(top.Idle, s.describe(t, t.Pattern))
+			idle := s.describe(t, t.Pattern)
+			top.Idle, room = append(top.Idle, idle), room-encodedSize(&idle)
 		}
 	}
 	return top

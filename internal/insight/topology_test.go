@@ -44,6 +44,20 @@ func TestTopologyOfAShop(t *testing.T) {
 	}
 }
 
+func TestLongNamesCannotSwellATopology(t *testing.T) {
+	c := connect(t, servertest.Start(t, ""), strings.Repeat("n", 3000))
+	for i := range 100 {
+		c.listen(fmt.Sprint("s.> q", i))
+	}
+	for i := range 100 {
+		c.send(fmt.Sprintf("s.%c.%c", 'a'+i/10, 'a'+i%10))
+	}
+	// Each subject lists 300 kB of names.
+	if top := c.topology(everything); len(top.Subjects) > 60 || len(top.Subjects)+top.MoreSubjects != 100 {
+		t.Errorf("%d subjects are listed, and %d are not", len(top.Subjects), top.MoreSubjects)
+	}
+}
+
 func TestARareMessageShowsInAFlood(t *testing.T) {
 	s := servertest.Start(t, "")
 	c := connect(t, s, "c")

@@ -3,6 +3,7 @@ package jetstream
 import (
 	"bytes"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/dotbus/dotbus/internal/catalog"
@@ -72,7 +73,8 @@ func (q *workQueue) post() {
 var errTooManyHops = &jsapi.Error{Code: 400, ErrCode: 19104, Description: fmt.Sprintf("a message has been a dead letter %d times, so there is a loop", maxHops)}
 
 func isUnfit(err *jsapi.Error) bool {
-	return err.Is(jsapi.ErrMsgTooLarge) || err.Is(jsapi.ErrHeaderTooLarge) || err.Is(errTooManyHops)
+	return err.Is(jsapi.ErrMsgTooLarge) || err.Is(jsapi.ErrHeaderTooLarge) || err.Is(errTooManyHops) ||
+		strings.HasSuffix(err.Description, stream.ErrLargerThanStream.Description) // a full stream has the same code
 }
 
 // hold reports why letters are not moving, once for each reason in a row.

@@ -62,6 +62,21 @@ func TestAnAckWaitEndsInADeadLetterWithNoPull(t *testing.T) {
 	})
 }
 
+func TestALetterLargerThanItsTargetHoldsUpNoOther(t *testing.T) {
+	onEverySite(t, jetstream.WorkQueuePolicy, func(t *testing.T, s *site) {
+		s.deadStream(func(c *jetstream.StreamConfig) { c.MaxBytes = 2000 })
+		s.queue("w", jetstream.ConsumerConfig{}, jsapi.DeadLetterKey, "dead.w")
+		_, err := s.js.Publish(s.ctx, "jobs.large", make([]byte, 3000))
+		s.must(err)
+		s.publish("jobs.small")
+		for _, m := range s.fetch(s.bind("w"), 2) {
+			s.answer(m, "+TERM")
+		}
+		s.upset()
+		s.awaitLosses("w", func(l jsapi.Losses) bool { return l.DeadLettered == 1 && l.NumHeld == 1 })
+	})
+}
+
 func TestRefusedDeadLettersAreHeld(t *testing.T) {
 	onEverySite(t, jetstream.WorkQueuePolicy, func(t *testing.T, s *site) {
 		s.deadStream(func(c *jetstream.StreamConfig) { c.MaxMsgSize, c.MaxMsgs, c.Discard = 500, 1, jetstream.DiscardNew })

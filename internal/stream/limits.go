@@ -11,6 +11,9 @@ var (
 	errMaxMsgsPerSubject = jsapi.ErrStoreFailed.Withf("maximum messages per subject exceeded")
 )
 
+// ErrLargerThanStream refuses a message that would not fit even if the stream were empty.
+var ErrLargerThanStream = errMaxBytes.Withf(" by this message alone")
+
 func (s *State) subjectFull(count uint64) bool {
 	return s.config.MaxMsgsPerSubject > 0 && count >= uint64(s.config.MaxMsgsPerSubject)
 }
@@ -33,7 +36,7 @@ func (s *State) checkRoomFor(m *incoming, oldest, count uint64) *jsapi.Error {
 func (s *State) checkRoom(cost uint64, subjectFull bool, msgs, size uint64) *jsapi.Error {
 	switch c := s.config; {
 	case c.MaxBytes > 0 && cost > uint64(c.MaxBytes):
-		return errMaxBytes // it would be acknowledged and at once discarded, with all before it
+		return ErrLargerThanStream // it would be acknowledged and at once discarded, with all before it
 	case msgs > index.MaxMsgs:
 		return errMaxMsgs
 	case c.Discard != jsapi.DiscardNew:
