@@ -3,11 +3,13 @@
 // stream's or consumer's configuration. It does no I/O.
 package jsapi
 
+import "github.com/dotbus/dotbus/internal/wire"
+
 // Clients gate features on these two, so they name the NATS release whose API
 // dotbus matches, not dotbus's own version.
 const (
 	Version = "2.15.3"
-	Level   = 5
+	Level   = wire.APILevel
 )
 
 // Limits on what a configuration may hold.
