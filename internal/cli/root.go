@@ -91,7 +91,7 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	add(groupServer, "Server:", a.serveCommand(), a.demoCommand(), a.clusterCommand())
 	add(groupMessages, "Messages:", a.pubCommand(), a.subCommand(), a.requestCommand(), a.replyCommand())
-	add(groupStreams, "Streams:", a.streamCommand(), a.consumerCommand(), a.deadCommand())
+	add(groupStreams, "Streams:", a.streamCommand(), a.consumerCommand(), a.deadCommand(), a.migrateCommand())
 	add(groupSubjects, "Subjects:", a.topologyCommand(), a.explainCommand(), a.doctorCommand(), a.lintCommand(), a.schemaCommand())
 	root.AddCommand(a.versionCommand())
 	return root
