@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [peer, browser]
+  build-tags: [peer, browser, rabbitmq]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
