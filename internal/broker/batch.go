@@ -14,6 +14,7 @@ import (
 type Batch struct {
 	broker *Broker
 	routes routeCache
+	looks  uint64 // moves on whenever a meter starts, or looks at a subject
 
 	frames []*frame // scratch space for each level of nested publishing
 	depth  int

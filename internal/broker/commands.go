@@ -57,15 +57,16 @@ func (s *Session) Receive(in []byte) (consumed, need int) {
 		}
 		if cmd.Verb == wire.Pub || cmd.Verb == wire.HPub && s.takesHeaders {
 			if published.Msgs++; published.Msgs == 1 {
-				s.startMeter(who)
+				s.startMeter(b, who)
 			}
-			published.Bytes += int64(len(cmd.Header) + len(cmd.Payload))
+			size := len(cmd.Header) + len(cmd.Payload)
+			published.Bytes += int64(size)
 			m := &b.incoming
 			m.Subject, m.Reply, m.Header, m.Payload, m.tail = cmd.Subject, cmd.Reply, cmd.Header, cmd.Payload, cmd.Tail
 			if len(m.Header) > 0 && mayAskForTrace(m.Header) {
 				s.publishTraced(b, who, m)
-			} else if lane := s.publish(b, who, m); s.meter.Count(lane) {
-				s.sample(lane, m)
+			} else if lane := s.publish(b, who, m); !s.meter.Count(lane, size) {
+				s.look(b, lane, m)
 			}
 			continue
 		}

@@ -9,22 +9,29 @@ import (
 )
 
 // startMeter comes before each run of a client's messages.
-func (s *Session) startMeter(who *login) {
+func (s *Session) startMeter(b *Batch, who *login) {
 	if s.meter == nil { // so a client that only listens has none
 		s.meter = who.Account.traffic.NewMeter(traffic.Publisher{Name: s.clientName(), User: who.User})
 	}
+	b.looks++
 	s.meter.Begin(time.Duration(s.lastHeard.Load()))
 }
 
 // observe counts a message that publish has put in a lane.
-func (s *Session) observe(lane traffic.Lane, m *Message) {
-	if s.meter.Count(lane) {
-		s.sample(lane, m)
+func (s *Session) observe(b *Batch, lane traffic.Lane, m *Message) {
+	if !s.meter.Count(lane, len(m.Header)+len(m.Payload)) {
+		s.look(b, lane, m)
 	}
 }
 
-func (s *Session) sample(lane traffic.Lane, m *Message) {
-	s.meter.Sample(lane, m.Subject, len(m.Header)+len(m.Payload), len(m.Reply) > 0)
+// look shows the meter a subject, and marks its route. While the mark holds, whatever
+// takes that route is known to have the same subject.
+func (s *Session) look(b *Batch, lane traffic.Lane, m *Message) {
+	s.meter.Look(lane, m.Subject, len(m.Header)+len(m.Payload), len(m.Reply) > 0)
+	b.looks++
+	if r := b.routes.last; r != nil && string(r.subject) == string(m.Subject) {
+		r.look = b.looks
+	}
 }
 
 // Flows returns what the account's clients on this node have published lately.

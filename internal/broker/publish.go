@@ -14,15 +14,16 @@ func (s *Session) publish(b *Batch, who *login, m *Message) traffic.Lane {
 		// Whoever answered would acknowledge a delivery, or forge an event, for the client.
 		s.broker.counters.denied.Add(1)
 		s.complain(b, wire.ReplyDenied(m.Reply))
-		return traffic.LaneOf(traffic.Denied, false)
+		return traffic.Other.With(traffic.Denied)
 	}
-	r := b.routes.last
-	repeats := r.isFor(&who.Origin, m.Subject)
-	if !repeats {
-		r = b.routes.lookup(who.Account, who.Policy, m.Subject)
+	r, kinship := b.routes.last, traffic.Same
+	if !r.isFor(&who.Origin, m.Subject) {
+		r, kinship = b.routes.lookup(who.Account, who.Policy, m.Subject), traffic.Other
+	} else if r.look != b.looks {
+		kinship = traffic.Repeated
 	}
 	if r.undeclared != nil && !s.admitUndeclared(b, r, m) {
-		return traffic.LaneOf(traffic.Denied, repeats)
+		return kinship.With(traffic.Denied)
 	}
 	receivers, taken := 0, true
 	switch {
@@ -50,16 +51,16 @@ func (s *Session) publish(b *Batch, who *login, m *Message) traffic.Lane {
 		})
 	}
 	if !taken {
-		return traffic.LaneOf(traffic.Denied, repeats)
+		return kinship.With(traffic.Denied)
 	}
 	s.confirm(b)
 	if receivers > 0 {
-		return traffic.LaneOf(traffic.Heard, repeats)
+		return kinship.With(traffic.Heard)
 	}
 	if len(m.Reply) > 0 && s.noResponders {
 		s.sayNoResponders(b, m)
 	}
-	return traffic.LaneOf(traffic.Unheard, repeats)
+	return kinship.With(traffic.Unheard)
 }
 
 // Why a message is refused, beside its publisher's permissions.

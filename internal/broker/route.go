@@ -22,6 +22,7 @@ type route struct {
 	// If stem is below len(subject), the route is also that of every valid subject which
 	// starts with subject[:stem] and has as many dots after that.
 	stem, dots int
+	look       uint64 // the batch's looks, when a meter last looked at this very subject
 
 	verdict     auth.Verdict   // of the publisher's permissions
 	plain       bool           // allowed, and none of what follows applies
@@ -49,7 +50,7 @@ type groupRoute struct {
 // decide fills in the route of subj in a.
 func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
 	r.account, r.publisher, r.subject = a, publisher, append(r.subject[:0], subj...)
-	r.verdict = publisher.Publish(subj)
+	r.look, r.verdict = 0, publisher.Publish(subj)
 	r.reserved = isSystemEvent(subj)
 	r.private = isCopyTraffic(subj)
 	r.malformed = !subject.ValidLiteral(subj) && !carriesFilter(subj)

@@ -62,7 +62,7 @@ func mayAskForTrace(header []byte) bool { return bytes.Contains(header, []byte(h
 func (s *Session) publishTraced(b *Batch, who *login, m *Message) {
 	dest := wire.Field(m.Header, headerTraceDest)
 	if len(dest) == 0 {
-		s.observe(s.publish(b, who, m), m)
+		s.observe(b, s.publish(b, who, m), m)
 		return
 	}
 	b.catchUp()
@@ -79,7 +79,7 @@ func (s *Session) publishTraced(b *Batch, who *login, m *Message) {
 	t := newTrace(who.Account, m, string(dest), only, "", &traceStep{Kind: new(peerClient), ID: s.id, Name: s.clientName()})
 	m.trace = t
 	if lane := s.publish(b, who, m); !only {
-		s.observe(lane, m)
+		s.observe(b, lane, m)
 	}
 	m.trace = nil
 	t.finish(b)

@@ -14,16 +14,7 @@ import (
 
 func (c client) awaitFindings(checks []string, want ...string) {
 	c.t.Helper()
-	var got []string
-	defer func() {
-		if c.t.Failed() {
-			expectLike(c.t, got, want...)
-		}
-	}()
-	servertest.Eventually(c.t, "the doctor finds it", func() bool {
-		got = c.findings(checks...)
-		return like(got, want...)
-	})
+	await(c.t, func() []string { return c.findings(checks...) }, want...)
 }
 
 func TestAHealthySystemHasNoFindings(t *testing.T) {

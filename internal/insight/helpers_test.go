@@ -173,6 +173,17 @@ func expectLike(t *testing.T, got []string, want ...string) {
 	}
 }
 
+// await is expectLike for lines that may take a while to come true.
+func await(t *testing.T, lines func() []string, want ...string) {
+	t.Helper()
+	var got []string
+	defer func() { expectLike(t, got, want...) }()
+	servertest.Eventually(t, "the answer is as expected", func() bool {
+		got = lines()
+		return like(got, want...)
+	})
+}
+
 func like(got []string, want ...string) bool {
 	return slices.EqualFunc(got, want, func(line, parts string) bool {
 		return !slices.ContainsFunc(strings.Split(parts, "…"), func(part string) bool { return !strings.Contains(line, part) })

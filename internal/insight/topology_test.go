@@ -34,7 +34,7 @@ func TestTopologyOfAShop(t *testing.T) {
 		"orders.{id}.created checkout:2/0/0 [queue billing on orders.> x2, stream ORDERS on orders.*.created >ship, subscriber mail on orders.{id}.created x2]",
 		"orders.{id}.paid checkout:1/0/0 [queue billing on orders.> x2]",
 		"idle [subscriber mail on orders.us.created, subscriber mail on users.*.joined]")
-	if s := top.Subjects[1]; s.Bytes != 8 || s.Rate <= 0 || s.Example != "orders.7.created" {
+	if s := top.Subjects[1]; s.Bytes != 8 || s.ByteRate != 4*s.Rate || s.Example != "orders.7.created" {
 		t.Errorf("got %+v", s)
 	}
 	expectLike(t, picture(checkout.topology(insight.TopologyRequest{Pattern: "*.99.paid"})), "order.{id}.paid", "orders.{id}.paid")
@@ -63,11 +63,15 @@ func TestARareMessageShowsInAFlood(t *testing.T) {
 	c := connect(t, s, "c")
 	c.listen("rare.heard")
 	for i := range 200_000 {
-		if c.must(c.Publish("flood.on", nil)); i%50_000 == 49_999 {
+		if c.must(c.Publish("flood.on", nil)); i%100 == 0 {
+			c.must(c.Flush()) // many reads, which need not find the route of the one before
+		}
+		if i%50_000 == 49_999 {
 			c.must(c.Publish("rare.heard", nil))
 			c.must(c.Publish("rare.unheard", nil))
 		}
 	}
+	c.must(c.Flush())
 	expectLike(t, picture(c.topology(everything)), "flood.on c:200000/200000/0", "rare.heard c:4/0/0", "rare.unheard c:4/4/0")
 }
 
@@ -195,16 +199,16 @@ func TestThreeNodesAnswerAsOne(t *testing.T) {
 	other.send("order.8.created")
 	const gets = "[queue billing on orders.> x2, stream ORDERS on orders.*.created >ship, subscriber mail on orders."
 	for _, c := range []client{checkout, other, asker} {
-		top := c.topology(insight.TopologyRequest{Pattern: "*.1.created"})
-		expect(t, top.Nodes, "n1", "n2", "n3")
-		expect(t, picture(top), "order.{id}.created checkout:1/1/0 []", "orders.{id}.created checkout:2/0/0 "+gets+"{id}.created x2]")
-		expect(t, []string{receivers(c.explain("orders.7.created", "").Steps[0].Receivers)}, gets+"7.created]")
-		expectLike(t, c.findings("unheard", "node-missing", "no-leader"), `warning unheard Nobody heard 1 message to order.{id}.created…wants "orders" where this has "order"`)
+		// A node that is slow to answer is left out, so each question may have to be asked again.
+		await(t, func() []string {
+			top := c.topology(insight.TopologyRequest{Pattern: "*.1.created"})
+			return append(top.Nodes, picture(top)...)
+		}, "n1", "n2", "n3", "order.{id}.created checkout:1/1/0 []", "orders.{id}.created checkout:2/0/0 "+gets+"{id}.created x2]")
+		await(t, func() []string { return []string{receivers(c.explain("orders.7.created", "").Steps[0].Receivers)} }, gets+"7.created]")
+		c.awaitFindings([]string{"unheard", "node-missing", "no-leader"}, `warning unheard Nobody heard 1 message to order.{id}.created…wants "orders" where this has "order"`)
 	}
 
 	checkout.must(nodes[2].Shutdown())
-	servertest.Eventually(t, "the doctor misses the node and its replica", func() bool {
-		return like(checkout.findings("node-missing", "replica"), `error node-missing Node "n3"`, `warning replica …ORDERS on node "n3"`)
-	})
-	expect(t, checkout.topology(everything).Missing, "n3")
+	checkout.awaitFindings([]string{"node-missing", "replica"}, `error node-missing Node "n3"`, `warning replica …ORDERS on node "n3"`)
+	await(t, func() []string { return checkout.topology(everything).Missing }, "n3")
 }

@@ -1,6 +1,7 @@
 package traffic
 
 import (
+	"math"
 	"math/rand/v2"
 	"time"
 )
@@ -18,31 +19,61 @@ const (
 
 // Meter counts what one connection publishes. One goroutine at a time may use it.
 //
-// Folding a subject costs several times more than routing a message, so only a quiet
-// connection has it done for each. On a busy one a message costs a decrement: now and
-// then one is sampled, and those up to the next sample are booked under its subject.
-// Totals are thus exact, and their split among subjects is an unbiased estimate. The gaps
-// are random, or a publisher that goes round its subjects could hide some for ever.
+// Folding a subject costs several times more than routing a message, so the meter
+// remembers its latest subjects, and folds only a new one. However fast they come,
+// messages on a few subjects are thus counted exactly, and so are rare ones among them.
 //
-// A flood must not hide the rare message that someone is looking for. So each outcome
-// is sampled apart, and so are messages that repeat their remembered route's subject.
+// Only a flood of new subjects is sampled: now and then a message is looked at, and those
+// up to the next are booked under its subject. Totals stay exact, and their split among
+// subjects is an estimate. The gaps are random, or a publisher that goes round its subjects
+// could hide some for ever. Each lane is sampled apart, so such a flood blurs no other.
 type Meter struct {
-	lanes [2 * outcomes]lane
-	table *Table
-	who   Publisher
-	now   time.Duration
+	lanes  [kinships * Lane(outcomes)]lane
+	known  [knownSubjects]known
+	latest *known // the subject of the last look, until its run ends
+	looks  uint64
+	table  *Table
+	who    Publisher
+	now    time.Duration
+}
+
+// Lane names the messages that are counted together. It is a kinship plus an Outcome.
+type Lane uint8
+
+// What the caller knows of a message's subject without comparing it.
+const (
+	Other    = Lane(iota) * Lane(outcomes) // nothing
+	Repeated                               // it came just before, from this connection or another
+	Same                                   // it is that of the last Look since Begin
+	kinships = iota
+)
+
+// With returns the lane for the outcome o.
+func (kinship Lane) With(o Outcome) Lane { return kinship + Lane(o) }
+
+// tally is messages that are yet to be added to their counter.
+type tally struct {
+	msgs, bytes int64
+	counter     *counter
 }
 
 type lane struct {
-	left    int32 // messages to let by before the next sample
-	booked  int32 // what left was when they were last booked
-	samples int32 // in this second
-	size    int32
-	counter *counter
+	tally
+	room    int64 // what msgs may come to before the next look
+	samples int   // in this second
+}
+
+type known struct {
+	tally
+	subject   []byte
+	outcome   Outcome
+	isRequest bool
+	lastLook  uint64
 }
 
 const (
-	exactPerSecond = 256 // samples of a lane before gaps begin
+	knownSubjects  = 4
+	exactPerSecond = 256 // new subjects in a lane before gaps begin
 	widenEvery     = 16  // samples after which the gaps double
 	maxDoublings   = 10
 )
@@ -57,52 +88,86 @@ func (t *Table) NewMeter(who Publisher) *Meter {
 func (m *Meter) Begin(now time.Duration) {
 	if now/time.Second != m.now/time.Second {
 		clear(m.lanes[:])
+		for i := range m.known {
+			m.known[i].counter = nil // the table may forget it
+		}
 	}
 	m.now = now
 }
 
-// Lane names the messages that are sampled together.
-type Lane uint8
-
-// LaneOf returns the lane of a message.
-func LaneOf(o Outcome, repeats bool) Lane {
-	if repeats {
-		return Lane(2*o + 1)
+// Count counts a message, or reports false if it must be given to Look.
+func (m *Meter) Count(in Lane, size int) bool {
+	l := &m.lanes[in]
+	if l.msgs == l.room {
+		return false
 	}
-	return Lane(2 * o)
+	l.msgs++
+	l.bytes += int64(size)
+	return true
 }
 
-// Count counts a message, and reports whether Sample must be called for it.
-func (m *Meter) Count(in Lane) bool {
-	l := &m.lanes[in]
-	l.left--
-	return l.left < 0
+// Look counts a message under its own subject.
+func (m *Meter) Look(in Lane, subj []byte, size int, isRequest bool) {
+	m.leaveSubject()
+	l, o := &m.lanes[in], Outcome(in)%outcomes
+	k, isNew := m.recall(subj, o, isRequest)
+	m.looks++
+	k.msgs, k.bytes, k.lastLook = k.msgs+1, k.bytes+int64(size), m.looks
+	if in < Same && (isNew || l.samples > exactPerSecond) {
+		if l.samples++; l.samples > exactPerSecond {
+			l.book(m.now)
+			l.counter, l.room = k.counter, rand.Int64N(2<<min((l.samples-exactPerSecond)/widenEvery, maxDoublings-1))
+		}
+	}
+	m.latest, m.lanes[Same.With(o)].room = k, math.MaxInt64
 }
 
-// Sample looks at the message that was just counted.
-func (m *Meter) Sample(in Lane, subj []byte, size int, isRequest bool) {
-	l := &m.lanes[in]
-	l.left = 0
-	l.book(m.now)
-	l.counter, l.size, l.booked = m.table.find(m.who, Outcome(in/2), subj, isRequest, m.now), int32(size), 1
-	if l.samples++; l.samples > exactPerSecond {
-		l.booked += rand.Int32N(2 << min((l.samples-exactPerSecond)/widenEvery, maxDoublings-1))
+// recall finds a subject among the known ones, or puts it in place of the stalest.
+func (m *Meter) recall(subj []byte, o Outcome, isRequest bool) (k *known, isNew bool) {
+	stalest := &m.known[0]
+	for i := range m.known {
+		k = &m.known[i]
+		if k.counter != nil && k.outcome == o && k.isRequest == isRequest && string(k.subject) == string(subj) {
+			return k, false
+		}
+		if k.lastLook < stalest.lastLook {
+			stalest = k
+		}
 	}
-	l.left = l.booked - 1
+	k = stalest
+	k.book(m.now)
+	k.subject, k.outcome, k.isRequest = append(k.subject[:0], subj...), o, isRequest
+	k.counter = m.table.find(m.who, o, subj, isRequest, m.now)
+	return k, true
+}
+
+// leaveSubject gives the latest subject the messages that were the Same.
+func (m *Meter) leaveSubject() {
+	if k := m.latest; k != nil {
+		l := &m.lanes[Same.With(k.outcome)]
+		k.msgs, k.bytes = k.msgs+l.msgs, k.bytes+l.bytes
+		l.msgs, l.bytes, l.room, m.latest = 0, 0, 0, nil
+	}
 }
 
 // End books the run's messages.
 func (m *Meter) End() {
-	for i := range m.lanes {
-		m.lanes[i].book(m.now)
+	m.leaveSubject()
+	for i := range m.known {
+		m.known[i].book(m.now)
+	}
+	for i := range m.lanes[:Same] {
+		l := &m.lanes[i]
+		l.room -= l.msgs
+		l.book(m.now)
 	}
 }
 
-func (l *lane) book(now time.Duration) {
-	if n := int64(l.booked - l.left); n > 0 {
-		l.counter.msgs.Add(n)
-		l.counter.bytes.Add(n * int64(l.size))
-		l.counter.last.Store(int64(now))
-		l.booked = l.left
+func (t *tally) book(now time.Duration) {
+	if t.msgs > 0 {
+		t.counter.msgs.Add(t.msgs)
+		t.counter.bytes.Add(t.bytes)
+		t.counter.last.Store(int64(now))
+		t.msgs, t.bytes = 0, 0
 	}
 }

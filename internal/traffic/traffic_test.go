@@ -2,6 +2,7 @@ package traffic
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"strings"
@@ -14,8 +15,8 @@ import (
 func publish(m *Meter, now time.Duration, o Outcome, n int, subj func(i int) string) {
 	m.Begin(now)
 	for i := range n {
-		if lane := LaneOf(o, false); m.Count(lane) {
-			m.Sample(lane, []byte(subj(i)), 10, false)
+		if lane := Other.With(o); !m.Count(lane, 10) {
+			m.Look(lane, []byte(subj(i)), 10, false)
 		}
 	}
 	m.End()
@@ -85,12 +86,60 @@ func TestAQuietPublisherIsCountedExactly(t *testing.T) {
 	}
 }
 
+// Reads may end anywhere, seconds may pass, and the caller may know of a kinship or not.
+func TestRareMessagesInFloodsAreCountedExactly(t *testing.T) {
+	type sum struct {
+		shape   string
+		outcome Outcome
+	}
+	for seed := range uint64(20) {
+		var (
+			table     Table
+			now       time.Duration
+			looked    string
+			random    = rand.New(rand.NewPCG(seed, 0))
+			m         = table.NewMeter(Publisher{})
+			want, got = map[sum][2]int64{}, map[sum][2]int64{}
+		)
+		for i := range 20_000 {
+			if random.IntN(10) == 0 {
+				m.End()
+				now, looked = now+time.Duration(random.IntN(int(seed)+1))*100*time.Microsecond, ""
+				m.Begin(now)
+			}
+			subj, o, size := []string{"flood.a", "flood.b"}[i/3%2], Unheard, random.IntN(100)
+			if i%250 == 0 {
+				subj, o = fmt.Sprintf("rare.%c", 'a'+random.IntN(26)), Outcome(random.IntN(int(outcomes)))
+			}
+			lane := []Lane{Other, Repeated}[random.IntN(2)].With(o)
+			if subj == looked && random.IntN(4) > 0 {
+				lane = Same.With(o)
+			}
+			if !m.Count(lane, size) {
+				m.Look(lane, []byte(subj), size, false)
+				looked = subj
+			}
+			had := want[sum{subj, o}]
+			want[sum{subj, o}] = [2]int64{had[0] + 1, had[1] + int64(size)}
+		}
+		m.End()
+		for _, f := range table.Flows(now) {
+			got[sum{f.Shape, f.Outcome}] = [2]int64{f.Msgs, f.Bytes}
+		}
+		if !maps.Equal(got, want) {
+			t.Errorf("seed %d: got %v, want %v", seed, got, want)
+		}
+	}
+}
+
 func TestAFloodIsSplitFairly(t *testing.T) {
 	const n = 20_000_000
 	var table Table
-	publish(table.NewMeter(Publisher{}), 0, Heard, n, func(i int) string { return []string{"a", "a", "a", "b"}[i%4] })
+	publish(table.NewMeter(Publisher{}), 0, Heard, n, func(i int) string {
+		return fmt.Sprint([]string{"a.", "a.", "a.", "b."}[i%4], i)
+	})
 	// The error allowed is more than ten standard deviations.
-	if byShape, all := totals(&table, 0); all != n || math.Abs(float64(byShape["b"])/n-0.25) > 0.04 {
+	if byShape, all := totals(&table, 0); all != n || math.Abs(float64(byShape["b.{id}"])/n-0.25) > 0.04 {
 		t.Errorf("got %v", byShape)
 	}
 }
