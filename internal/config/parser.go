@@ -261,12 +261,17 @@ func (p *parser) variable(key string, ref *value) *value {
 		}
 	}
 	text, ok := os.LookupEnv(name)
-	if !ok {
+	// An empty value is what a template leaves of a missing secret, and as a password it would let anyone in.
+	if strings.TrimSpace(text) == "" {
 		shown := fmt.Sprintf("variable %q", ref.text)
 		if secretKey.MatchString(key) && !variableName.MatchString(name) {
 			shown = "this variable" // more likely a password that starts with $
 		}
-		p.errorf(ref.at, "%s is not set above or in the environment; put quotes around a value that starts with $", shown)
+		if ok {
+			p.errorf(ref.at, "%s is empty in the environment", shown)
+		} else {
+			p.errorf(ref.at, "%s is not set above or in the environment; put quotes around a value that starts with $", shown)
+		}
 		return &value{at: ref.at}
 	}
 

@@ -172,6 +172,7 @@ func TestRepeatedKey(t *testing.T) {
 
 func TestBrokenSyntax(t *testing.T) {
 	t.Setenv("LOOP", "$LOOP")
+	t.Setenv("BLANK", " ")
 	bomb := "v0: [1,1,1,1,1,1,1,1,1,1]\n"
 	for i := range 10 {
 		bomb += fmt.Sprintf("v%d: [%s]\n", i+1, strings.Repeat(fmt.Sprintf("$v%d,", i), 10))
@@ -181,6 +182,8 @@ func TestBrokenSyntax(t *testing.T) {
 		"server_tags: [a}":                  `config:1:16: unexpected '}'`,
 		`server_name: "a`:                   "config:1:14: this string is never closed",
 		"port:\nhost: a":                    "config:1:1: this key has no value",
+		"authorization { token: $BLANK }":   `config:1:24: variable "$BLANK" is empty`,
+		"P: $BLANK, http { password: $P }":  `config:1:4: variable "$BLANK" is empty`,
 		": 1":                               "expected a key",
 		"port: ${PORT}":                     "without braces",
 		"server_name: “a”":                  "typographic quote",
