@@ -89,7 +89,7 @@ func (a *app) rootCommand() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	add(groupServer, "Server:", a.serveCommand(), a.demoCommand(), a.clusterCommand())
+	add(groupServer, "Server:", a.serveCommand(), a.demoCommand(), a.clusterCommand(), a.healthCommand())
 	add(groupMessages, "Messages:", a.pubCommand(), a.subCommand(), a.requestCommand(), a.replyCommand())
 	add(groupStreams, "Streams:", a.streamCommand(), a.consumerCommand(), a.deadCommand(), a.migrateCommand())
 	add(groupSubjects, "Subjects:", a.topologyCommand(), a.explainCommand(), a.doctorCommand(), a.lintCommand(), a.schemaCommand())

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
 	"github.com/dotbus/dotbus/internal/config"
@@ -117,6 +118,9 @@ func serve(f *serveFlags, options *config.Options) (err error) {
 			return errors.Join(fmt.Errorf("cannot write the pid file: %w", err), p.server.Shutdown())
 		}
 		defer os.Remove(options.PIDFile)
+	}
+	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+		p.log.Warn("cannot tell systemd that the server is ready", "error", err)
 	}
 	for {
 		select {

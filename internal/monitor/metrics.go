@@ -40,6 +40,7 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	out, stats, info := series{to: metrics}, c.server.Broker.Stats(), c.server.Broker.Info()
 	out.with("version", info.DotbusVersion).with("server_name", info.ServerName).gauge("build_info", "Always 1.", 1)
+	out.gauge("healthy", "1 if /healthz gives 200, and otherwise 0.", c.healthy())
 	out.gauge("connections", "Open client connections.", float64(stats.Connections))
 	out.counter("connections_accepted_total", "Client connections accepted.", float64(stats.TotalConnections))
 	out.gauge("subscriptions", "Subscriptions, the server's own included.", float64(stats.Subscriptions))
@@ -64,6 +65,13 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	if c.server.Streams != nil {
 		collectStreams(out, c.server.Streams.Report(jetstream.WithConsumers))
 	}
+}
+
+func (c collector) healthy() float64 {
+	if c.checkHealth(&params{}) != nil {
+		return 0
+	}
+	return 1
 }
 
 // largest returns the limit items of greatest size, and reports how many that leaves out.
