@@ -61,9 +61,9 @@ func (c *localCluster) configure(node int) (string, error) {
 	for other := range c.nodes {
 		routes = append(routes, fmt.Sprintf(`"nats://127.0.0.1:%d"`, c.clusterPort+other))
 	}
-	text := fmt.Sprintf("server_name: n%d\nlisten: \"127.0.0.1:%d\"\nlog_file: %q\njetstream { store_dir: %q }\n"+
+	text := fmt.Sprintf("server_name: n%d\nlisten: \"127.0.0.1:%d\"\nlog_file: %q\npid_file: %q\njetstream { store_dir: %q }\n"+
 		"cluster {\n  name: local\n  listen: \"127.0.0.1:%d\"\n  routes: [%s]\n}\n",
-		node+1, c.port+node, c.file(node, ".log"), c.file(node, ""), c.clusterPort+node, strings.Join(routes, ", "))
+		node+1, c.port+node, c.file(node, ".log"), c.file(node, ".pid"), c.file(node, ""), c.clusterPort+node, strings.Join(routes, ", "))
 	path := c.file(node, ".conf")
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		if err := errors.Join(os.MkdirAll(c.dir, 0o750), os.WriteFile(path, []byte(text), 0o600)); err != nil {

@@ -15,7 +15,8 @@ import (
 )
 
 func (a *app) demoCommand() *cobra.Command {
-	return &cobra.Command{
+	var port, httpPort uint16
+	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Run a broker with a small shop of services, to look at in the console",
 		Args:  argsFromUse,
@@ -27,7 +28,7 @@ func (a *app) demoCommand() *cobra.Command {
 				return err
 			}
 			defer os.RemoveAll(dir)
-			broker, err := startDemoBroker(dir)
+			broker, err := startDemoBroker(dir, int(port), int(httpPort))
 			if err != nil {
 				return err
 			}
@@ -51,12 +52,15 @@ func (a *app) demoCommand() *cobra.Command {
 			return nil
 		},
 	}
+	cmd.Flags().Uint16Var(&port, "port", 4222, "`port` for clients; a free one is used if it is taken, or 0")
+	cmd.Flags().Uint16Var(&httpPort, "http-port", 8222, "`port` for the console, likewise")
+	return cmd
 }
 
-func startDemoBroker(dir string) (*server.Server, error) {
+func startDemoBroker(dir string, port, httpPort int) (*server.Server, error) {
 	options, err := config.Load("", func(o *config.Options) {
 		o.ServerName, o.JetStream.StoreDir = "demo", dir
-		o.Listen, o.HTTP.Listen = loopbackPreferring(4222), loopbackPreferring(8222)
+		o.Listen, o.HTTP.Listen = loopbackPreferring(port), loopbackPreferring(httpPort)
 	})
 	if err != nil {
 		return nil, err

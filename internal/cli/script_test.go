@@ -39,12 +39,14 @@ func TestScripts(t *testing.T) { runScripts(t, "testdata") }
 //	write FILE TEXT [N]   write TEXT, with Go's escapes, N times; %d in it counts from 1
 //	send TEXT             speak the protocol to the server, as no client library would
 //	credentials           write certificates, an nkey and a config for it, and set $SEED
+//	follow PAGE           do what a page of the manual says
 //	ports                 set $PORT and $CLUSTER_PORT to ports that are free, each with the two after it
 func runScripts(t *testing.T, dir string) {
 	testscript.Run(t, testscript.Params{
 		Dir: dir,
 		Setup: func(env *testscript.Env) error {
 			env.Values[processesKey{}] = processes{}
+			env.Values[testKey{}] = env.T()
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			env.Setenv("TZ", "UTC")
 			env.Setenv("NATS_TIMEOUT", patience.String())
@@ -57,12 +59,13 @@ func runScripts(t *testing.T, dir string) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"start": start, "serve": serve, "await": await, "finish": finish,
-			"signal": sendSignal, "write": write, "send": send, "credentials": writeCredentials, "ports": findPorts,
+			"signal": sendSignal, "write": write, "send": send, "credentials": writeCredentials, "ports": findPorts, "follow": follow,
 		},
 	})
 }
 
 type (
+	testKey      struct{}
 	processesKey struct{}
 	processes    map[string]*process
 	process      struct {
@@ -74,10 +77,12 @@ type (
 func processesOf(ts *testscript.TestScript) processes { return ts.Value(processesKey{}).(processes) }
 
 func start(ts *testscript.TestScript, _ bool, args []string) {
-	name := args[0]
-	cmd := exec.Command("dotbus", args[1:]...)
+	spawn(ts, args[0], exec.Command("dotbus", args[1:]...))
+}
+
+func spawn(ts *testscript.TestScript, name string, cmd *exec.Cmd) {
 	cmd.Dir = ts.MkAbs(".")
-	for _, variable := range []string{"NATS_URL", "NATS_TIMEOUT", "GORACE", "GOCOVERDIR", "TZ", "HOME", "LocalAppData", "SYSTEMROOT"} {
+	for _, variable := range []string{"PATH", "TMPDIR", "NATS_URL", "NATS_TIMEOUT", "GORACE", "GOCOVERDIR", "TZ", "HOME", "LocalAppData", "SYSTEMROOT"} {
 		cmd.Env = append(cmd.Env, variable+"="+ts.Getenv(variable))
 	}
 	stdout, err := os.Create(ts.MkAbs(name + ".out"))
@@ -128,15 +133,19 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 func finish(ts *testscript.TestScript, negated bool, args []string) {
-	p := processesOf(ts)[args[0]]
+	if state := wait(ts, args[0]); state.Success() == negated {
+		ts.Fatalf("%s ended with %v:\n%s", args[0], state, ts.ReadFile(args[0]+".err"))
+	}
+}
+
+func wait(ts *testscript.TestScript, name string) *os.ProcessState {
+	p := processesOf(ts)[name]
 	select {
 	case <-p.done:
 	case <-time.After(patience):
-		ts.Fatalf("%s is still running:\n%s", args[0], ts.ReadFile(args[0]+".err"))
+		ts.Fatalf("%s is still running:\n%s", name, ts.ReadFile(name+".err"))
 	}
-	if p.cmd.ProcessState.Success() == negated {
-		ts.Fatalf("%s ended with %v:\n%s", args[0], p.cmd.ProcessState, ts.ReadFile(args[0]+".err"))
-	}
+	return p.cmd.ProcessState
 }
 
 func sendSignal(ts *testscript.TestScript, _ bool, args []string) {
