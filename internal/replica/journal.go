@@ -201,10 +201,9 @@ func (n *Node) startWrite() {
 		if err == nil && retire {
 			end, err = n.journal.Retire()
 		}
-		due := n.store.CheckpointDue()
 		return func() {
 			n.finishWrite(writes, end, retire, err)
-			if due {
+			if !n.saver.busy && n.store.CheckpointDue() { // one that is under way has not reset the count yet
 				n.saver.within(n.now, 0)
 			}
 		}
