@@ -71,7 +71,7 @@ func (d *Dir) Open(name string, mode Mode) (File, error) {
 	if err != nil {
 		return nil, classify(err)
 	}
-	return diskFile{File: f, eager: eager}, nil
+	return diskFile{File: f, eager: eager, direct: mode&Direct != 0}, nil
 }
 
 // Remove implements FS.
@@ -123,11 +123,19 @@ func (d *Dir) Lock() (io.Closer, error) {
 
 type diskFile struct {
 	*os.File
-	eager bool // each write has synced itself
+	direct bool
+	eager  bool // each write has synced itself
 }
 
+// longWrite is the size from which a direct write takes much longer than waking a thread does.
+const longWrite = 32 << 10
+
 func (f diskFile) WriteAt(p []byte, off int64) (int, error) {
-	n, err := f.File.WriteAt(p, off)
+	write := (*os.File).WriteAt
+	if f.direct && len(p) >= longWrite {
+		write = writeBlocking
+	}
+	n, err := write(f.File, p, off)
 	return n, classify(err)
 }
 

@@ -12,7 +12,12 @@ const directFlag, eagerSyncFlag = unix.O_DIRECT, unix.O_DSYNC
 // syncData skips the timestamps, so overwriting a file needs no commit of the
 // file system's own journal.
 func syncData(f *os.File) error {
-	return syscallOn(f, "fdatasync", unix.Fdatasync)
+	return syscallOn(f, "fdatasync", func(fd int) error {
+		if _, errno := blockingCall(unix.SYS_FDATASYNC, uintptr(fd), 0, 0, 0, 0); errno != 0 {
+			return errno
+		}
+		return nil
+	})
 }
 
 // startSync does not wait, so a failure of the writing is left for the sync to report.

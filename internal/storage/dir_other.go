@@ -9,6 +9,8 @@ const directFlag, eagerSyncFlag = 0, 0
 
 func syncData(f *os.File) error { return f.Sync() }
 
+func writeBlocking(f *os.File, p []byte, off int64) (int, error) { return f.WriteAt(p, off) }
+
 func startSync(*os.File) {}
 
 func allocate(f *os.File, size int64) error { return writeZeros(f, 0, size) }
