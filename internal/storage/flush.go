@@ -141,6 +141,7 @@ func (m *Messages) flush(all bool) error {
 		}
 		m.mu.Lock()
 		seg.written = chunks[len(chunks)-1].end()
+		seg.uncached = seg.uncached || direct
 		m.warm -= seg.written - written
 		m.freeChunks(seg)
 		m.mu.Unlock()

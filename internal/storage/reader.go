@@ -24,16 +24,17 @@ type Reader struct {
 	window []byte // the records with sequences from span.from up to span.to
 	span   span   // the start moves on as the window is read
 	ahead  int    // bytes asked for by the last load
+	loaded int    // and the bytes that it got
 
 	hurried bool
 }
 
-type readBuffers struct{ raw, unpacked []byte }
+type readBuffers struct{ raw, cold, unpacked []byte }
 
 var readBufferPool = sync.Pool{New: func() any { return new(readBuffers) }}
 
 const (
-	maxReadAhead = 256 << 10
+	maxReadAhead = 512 << 10
 	maxUnpacked  = 1 << 30
 )
 
@@ -52,7 +53,7 @@ func (r *Reader) Close() {
 	if m == nil {
 		return
 	}
-	if cap(r.raw)+cap(r.unpacked) <= 16*maxReadAhead {
+	if cap(r.raw)+cap(r.cold)+cap(r.unpacked) <= 8*maxReadAhead {
 		readBufferPool.Put(r.readBuffers)
 	}
 	m.mu.Lock()
@@ -114,7 +115,7 @@ func (r *Reader) load(seq uint64) error {
 	m := r.m
 	// Reading on, with a few gaps at most, earns a larger window.
 	if r.seg != nil && seq >= r.span.to && seq-r.span.to < 16 && !r.seg.packed {
-		r.ahead = min(max(8*indexStride, 4*r.ahead), maxReadAhead)
+		r.ahead = min(max(8*indexStride, 4*r.loaded), maxReadAhead)
 	} else {
 		r.ahead = 0
 	}
@@ -147,19 +148,23 @@ func (r *Reader) load(seq uint64) error {
 		}
 	}
 	sp := index.locate(&seg.segmentInfo, max(seq, seg.first), r.ahead)
-	r.raw = sized(r.raw, int(sp.end-sp.start))
+	r.loaded, m.warm = int(sp.end-sp.start), warmAfterRead
+	cold := !r.hurried && seg.firstRead(sp)
+	r.raw = sized(r.raw, r.loaded)
 	inFile := seg.copyBuffered(r.raw, sp.start)
-	m.warm = warmAfterRead
 	m.mu.Unlock()
 
-	if err := r.readFile(seg, inFile, sp.start); err != nil {
+	window := r.raw
+	if cold && r.readCold(seg, sp) {
+		window = r.cold[sp.start%blockSize:][:r.loaded]
+	} else if err := r.readFile(seg, inFile, sp.start); err != nil {
 		if r.ahead > 0 { // the bad sector may lie in what was only read ahead
 			return r.load(seq)
 		}
 		return err
 	}
 	sp.from = min(sp.from, seq)
-	r.seg, r.window, r.span = seg, r.raw, sp
+	r.seg, r.window, r.span = seg, window, sp
 	return nil
 }
 

@@ -33,6 +33,9 @@ type segment struct {
 	chunks  []chunk // the first and the last may be partly written
 	synced  int64   // guarded by the commit lock
 
+	uncached bool  // some of it was written around the page cache
+	unread   int64 // no window that starts from here on has been read
+
 	pins    atomic.Int32 // manifests, staged or committed, that name it
 	reports atomic.Int32 // of damage
 	index   atomic.Pointer[offsetIndex]
