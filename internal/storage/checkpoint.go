@@ -35,6 +35,7 @@ type checkpoints struct {
 	index     map[Group]map[string]partPlace
 	manifests map[Group]*manifest // as committed
 	dirtyTail bool                // a failed commit may have left frames past the end
+	erased    bool                // the file may have the subject of an erased message
 	rewriteAt int64               // after a failed rewrite, the size at which to try again
 }
 
@@ -161,6 +162,7 @@ func (s *Store) Commit(replayFrom Position) error {
 	}
 	c.journalBytes.Store(journalBytes)
 	for g, gc := range changes {
+		c.erased = c.erased || gc.manifest.erasesSince(c.manifests[g])
 		if gc.drop || gc.manifest != nil {
 			c.manifests[g].unpin()
 			delete(c.manifests, g)

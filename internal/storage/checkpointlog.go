@@ -231,6 +231,9 @@ func (c *checkpoints) rewriteIfStale() error {
 	if s.space.tight() {
 		allowed = live*3/2 + 256<<10
 	}
+	if c.erased {
+		allowed = 0
+	}
 	if size <= max(allowed, c.rewriteAt) || s.space.free.Load() < live*9/8 || s.Err() != nil {
 		return nil
 	}
@@ -256,10 +259,10 @@ func (c *checkpoints) rewriteIfStale() error {
 	if err != nil {
 		return s.fail(err)
 	}
-	old := c.out
-	c.out, c.index, c.dirtyTail, c.rewriteAt = out, places, false, 0
+	old, erased := c.out, c.erased
+	c.out, c.index, c.dirtyTail, c.rewriteAt, c.erased = out, places, false, 0, false
 	s.marks.set(checkpointMark, c.out.next)
-	return errors.Join(old.file.Close(), s.remove(old.log.name()))
+	return errors.Join(old.file.Close(), s.discard(old.log.name(), size, erased))
 }
 
 // copyParts writes the current parts to out as one commit, and returns their new places.

@@ -16,6 +16,7 @@ type manifest struct {
 	owner    *Messages
 	salt     uint32
 	last     uint64
+	erasures int // of the owner so far; not stored
 	infos    []segmentInfo
 	segments []*segment
 }
@@ -28,7 +29,7 @@ const (
 func (m *Messages) manifest() *manifest {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	mf := &manifest{owner: m, salt: m.salt, last: m.last, segments: slices.Clone(m.view.segments)}
+	mf := &manifest{owner: m, salt: m.salt, last: m.last, erasures: m.erasures, segments: slices.Clone(m.view.segments)}
 	for _, seg := range mf.segments {
 		mf.infos = append(mf.infos, seg.segmentInfo)
 		seg.pins.Add(1)
@@ -137,4 +138,12 @@ func (s *Store) cutBack(seg *segment) error {
 	}
 	defer s.files.release(seg)
 	return f.Truncate(seg.fileSize())
+}
+
+// erasesSince reports whether a message was erased after an earlier manifest. Either may be nil.
+func (mf *manifest) erasesSince(earlier *manifest) bool {
+	if mf == nil || mf.erasures == 0 {
+		return false
+	}
+	return earlier == nil || earlier.owner != mf.owner || earlier.erasures != mf.erasures
 }

@@ -206,14 +206,17 @@ func TestCompressedStreamTakesLessSpace(t *testing.T) {
 func TestSecureDeleteLeavesNoCopy(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, storage.NewMemFS())
-	s.addStream(jetstream.StreamConfig{Name: "S"})
+	s.addStream(jetstream.StreamConfig{Name: "S", Subjects: []string{"S", "S.>"}})
 	want := s.publishNumbered("S", 5)
+	_, err := s.js.Publish(s.ctx, "S.private-name", nil)
+	s.must(err)
 	s.stop()
 	s.start()
 	s.must(s.stream("S").SecureDeleteMsg(s.ctx, 3))
-	servertest.Eventually(t, "no file has the message", func() bool {
+	s.must(s.stream("S").SecureDeleteMsg(s.ctx, 6))
+	servertest.Eventually(t, "no file has the messages", func() bool {
 		for _, data := range s.files(".") {
-			if bytes.Contains(data, []byte("message 3")) {
+			if bytes.Contains(data, []byte("message 3")) || bytes.Contains(data, []byte("private-name")) {
 				return false
 			}
 		}
