@@ -9,7 +9,8 @@ import (
 )
 
 func (a *app) migrateCommand() *cobra.Command {
-	return parentCommand("migrate", "Move from RabbitMQ: plan, bridge, compare and cut over")
+	return parentCommand("migrate", "Move from RabbitMQ: plan, bridge, compare and cut over",
+		a.migratePlanCommand(), a.migrateAccountsCommand(), a.migrateApplyCommand())
 }
 
 func readPlan(file string) (*plan.Plan, error) {

@@ -50,7 +50,7 @@ func (l *linter) checkUsers() {
 				continue
 			}
 			needsInbox = true
-			for _, grant := range consumerGrants(r.Stream, r.Consumer) {
+			for _, grant := range ConsumerGrants(r.Stream, r.Consumer) {
 				if !mayPublish(grant) {
 					gap(grant, "reads through consumer %s, and may not publish this", r.Consumer)
 				}

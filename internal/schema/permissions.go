@@ -3,6 +3,7 @@ package schema
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -16,8 +17,8 @@ type Grant struct {
 	Inbox     string   `json:"inbox_prefix,omitempty"` // that its client must use, if it makes requests
 }
 
-// consumerGrants are the subjects by which a client finds a pull consumer, pulls and acknowledges.
-func consumerGrants(stream, consumer string) []string {
+// ConsumerGrants are the subjects by which a client finds a pull consumer, pulls and acknowledges.
+func ConsumerGrants(stream, consumer string) []string {
 	name := stream + "." + consumer
 	return []string{"$JS.API.CONSUMER.INFO." + name, "$JS.API.CONSUMER.MSG.NEXT." + name, "$JS.ACK." + name + ".>"}
 }
@@ -49,7 +50,7 @@ func Grants(sharedInbox bool, schemas ...*Schema) []Grant {
 			for _, c := range stream.Consumers {
 				if !c.Service.IsZero() {
 					g := of(c.Service, true)
-					g.Publish = append(g.Publish, consumerGrants(stream.Name.Value, c.Name.Value)...)
+					g.Publish = append(g.Publish, ConsumerGrants(stream.Name.Value, c.Name.Value)...)
 				}
 			}
 		}
@@ -78,8 +79,11 @@ func sortedSet(list []string) []string {
 	return append([]string{}, slices.Compact(slices.Sorted(slices.Values(list)))...)
 }
 
-func passwordVariable(service string) string {
-	return strings.ToUpper(strings.ReplaceAll(service, "-", "_")) + "_PASSWORD"
+var notInVariable = regexp.MustCompile(`[^A-Za-z0-9]`)
+
+// PasswordVariable names the environment variable that holds a service's password.
+func PasswordVariable(service string) string {
+	return strings.ToUpper(notInVariable.ReplaceAllString(service, "_")) + "_PASSWORD"
 }
 
 // quote writes s as a string of the server's config syntax, which has only byte escapes.
@@ -112,7 +116,7 @@ func UsersConfig(grants []Grant) string {
 		if g.Inbox != "" && g.Inbox != inboxPrefix {
 			fmt.Fprintf(&b, "  # Its client must use the inbox prefix %s.\n", g.Inbox)
 		}
-		fmt.Fprintf(&b, "  {user: %s, password: $%s, permissions: {\n", quote(g.Service), passwordVariable(g.Service))
+		fmt.Fprintf(&b, "  {user: %s, password: $%s, permissions: {\n", quote(g.Service), PasswordVariable(g.Service))
 		fmt.Fprintf(&b, "    publish: {allow: %s}\n    subscribe: {allow: %s}\n", quoteAll(g.Publish), quoteAll(g.Subscribe))
 		if g.Responds {
 			b.WriteString("    allow_responses: true\n")

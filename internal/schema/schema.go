@@ -4,14 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"regexp"
 	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/dotbus/dotbus/internal/subject"
+	"github.com/dotbus/dotbus/internal/yamlfile"
 )
 
 // Schema declares the subjects of one account, and the streams that keep them.
@@ -75,39 +74,21 @@ func values(list []Text) []string {
 // MaxSize is the largest schema that Parse reads.
 const MaxSize = 16 << 20
 
-var (
-	yamlLine  = regexp.MustCompile(`(?m)^(?:yaml:)?\s*line (\d+):`)
-	yamlField = regexp.MustCompile(`field (.*) not found in type schema\.\w+`)
-)
-
 // Decode reads a schema's YAML without judging its subjects, which is for [Lint] to do.
 func Decode(file string, text []byte) (*Schema, error) {
 	if len(text) > MaxSize {
 		return nil, fmt.Errorf("%s: a schema may have at most %d MiB", file, MaxSize>>20)
 	}
-	s, dec := &Schema{file: file}, yaml.NewDecoder(bytes.NewReader(text))
-	dec.KnownFields(true)
-	err := dec.Decode(s)
-	if err == nil && !errors.Is(dec.Decode(new(yaml.Node)), io.EOF) {
-		return nil, fmt.Errorf("%s: a schema is one YAML document, and more follows it", file)
-	}
-	switch wrong, mistyped := errors.AsType[*yaml.TypeError](err); {
-	case errors.Is(err, io.EOF), err == nil && len(s.Subjects) == 0:
-		return nil, fmt.Errorf("%s: it declares no subjects", file)
-	case mistyped:
-		return nil, s.located(yamlField.ReplaceAllString(strings.Join(wrong.Errors, "\n"), `unknown key "$1"`))
+	s := &Schema{file: file}
+	switch err := yamlfile.Decode(file, text, s); {
+	case errors.As(err, new(yamlfile.SyntaxError)):
+		return nil, fmt.Errorf(`%w (a subject that starts with "{", "*" or ">" needs quotes)`, err)
 	case err != nil:
-		return nil, s.located(err.Error() + ` (a subject that starts with "{", "*" or ">" needs quotes)`)
+		return nil, err
+	case len(s.Subjects) == 0:
+		return nil, fmt.Errorf("%s: it declares no subjects", file)
 	}
 	return s, s.checkNames()
-}
-
-// located rewrites the YAML library's "line 3:" as "file:3:".
-func (s *Schema) located(message string) error {
-	if !yamlLine.MatchString(message) {
-		return fmt.Errorf("%s: %s", s.file, message)
-	}
-	return errors.New(yamlLine.ReplaceAllString(message, strings.ReplaceAll(s.file, "$", "$$")+":$1:"))
 }
 
 // Parse is [Decode] for a schema that is to be acted on, so its subjects must be valid.
@@ -160,7 +141,7 @@ func (s *Schema) checkNames() error {
 	}
 	service := func(t Text) {
 		plain("service", t)
-		if key := "service " + passwordVariable(t.Value); seen[key].Value != t.Value {
+		if key := "service " + PasswordVariable(t.Value); seen[key].Value != t.Value {
 			once(key, t)
 		}
 	}
@@ -189,13 +170,7 @@ func (s *Schema) checkNames() error {
 }
 
 // Encode returns the schema as YAML.
-func (s *Schema) Encode() ([]byte, error) {
-	var out bytes.Buffer
-	enc := yaml.NewEncoder(&out)
-	enc.SetIndent(2)
-	err := errors.Join(enc.Encode(s), enc.Close())
-	return out.Bytes(), err
-}
+func (s *Schema) Encode() ([]byte, error) { return yamlfile.Encode(s) }
 
 // AddSchema adds what s declares.
 func (d *Design) AddSchema(s *Schema) {

@@ -7,7 +7,7 @@ import "time"
 // Plan is the whole file.
 type Plan struct {
 	Vhosts []Vhost `yaml:"vhosts"`
-	Notes  []Note  `yaml:"notes,omitempty"` // on what belongs to no vhost
+	Other  []Item  `yaml:"other,omitempty"` // what belongs to no vhost
 }
 
 // Vhost is a virtual host and the account that it becomes.
@@ -21,8 +21,21 @@ type Vhost struct {
 	Users     []User     `yaml:"users,omitempty"`
 	// MaxConnections is the account's limit, or 0 for none.
 	MaxConnections int64  `yaml:"max_connections,omitempty"`
-	Notes          []Note `yaml:"notes,omitempty"` // on its policies, parameters and limits
+	Other          []Item `yaml:"other,omitempty"`
 }
+
+// Item tells what became of something that has no counterpart of its own, such as a policy.
+type Item struct {
+	Kind  string `yaml:"kind"`
+	Name  string `yaml:"name"`
+	Notes []Note `yaml:"notes"`
+}
+
+// The kinds of retention, and what a full stream discards.
+const (
+	Interest, Limits = "interest", "limits"
+	Old, New         = "old", "new"
+)
 
 // The types of exchange that have a translation.
 const (
