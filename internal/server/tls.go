@@ -28,6 +28,6 @@ func (s *Server) reloadPorts(opts *config.Options) {
 	}
 	if s.webPort != nil {
 		s.webPort.SetTLS(portTLS(opts.WebSocket.TLS, false))
-		s.webPort.SetWebSocket(webSocketOptions(&opts.WebSocket))
+		s.webPort.SetWebSocket(webSocketOptions(opts))
 	}
 }

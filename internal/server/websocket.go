@@ -19,7 +19,7 @@ func (s *Server) listenWebSocket(opts *config.Options) error {
 	}
 	s.listeners, s.webPort = append(s.listeners, l), l
 	l.SetTLS(portTLS(ws.TLS, false))
-	l.ServeWebSocket(webSocketOptions(ws), s.broker.Accept)
+	l.ServeWebSocket(webSocketOptions(opts), s.broker.Accept)
 
 	s.log.Info("listening for WebSocket clients", "url", s.WebSocketURL())
 	if ws.Listen.LoopbackByDefault {
@@ -28,15 +28,20 @@ func (s *Server) listenWebSocket(opts *config.Options) error {
 	return nil
 }
 
-func webSocketOptions(ws *config.WebSocket) transport.WebSocketOptions {
+func webSocketOptions(opts *config.Options) transport.WebSocketOptions {
+	ws := &opts.WebSocket
+	// A browser lends every page its place on this machine and its client certificate.
+	// Where those are all that guards the port, other sites' pages must be listed.
+	needsNoSecret := !opts.HasLogins() || ws.NoAuthUser != ""
+	byPlace := needsNoSecret && config.IsLoopback(ws.Listen.Host)
+	byCertificate := ws.TLS != nil && (ws.TLS.VerifyAndMap || ws.TLS.Verify && needsNoSecret)
 	return transport.WebSocketOptions{
 		Compression:      ws.Compression,
 		HandshakeTimeout: ws.HandshakeTimeout,
 		Origins: transport.Origins{
 			Same:    ws.SameOrigin,
 			Allowed: ws.AllowedOrigins,
-			// Loopback keeps other machines out, but not their pages in a browser on this one.
-			Local: ws.Listen.LoopbackByDefault && len(ws.AllowedOrigins) == 0,
+			Local:   len(ws.AllowedOrigins) == 0 && (ws.Listen.LoopbackByDefault || !ws.SameOrigin && (byPlace || byCertificate)),
 		},
 	}
 }

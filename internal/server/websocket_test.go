@@ -50,7 +50,7 @@ func TestWebSocketOrigins(t *testing.T) {
 	t.Parallel()
 	for block, origins := range map[string]map[string]bool{
 		"":                  {"": true, "http://localhost:3000": true, "https://example.com": false, "null": false},
-		"host: 127.0.0.1":   {"https://example.com": true},
+		"host: 127.0.0.1":   {"https://example.com": false, "http://localhost:3000": true},
 		"same_origin: true": {"SELF": true, "http://127.0.0.1:1": false},
 		`allowed_origins: ["https://app.example.com"]`: {
 			"https://APP.example.com:443": true, "http://app.example.com": false, "https://app.example.com.example.org": false,
@@ -66,6 +66,31 @@ func TestWebSocketOrigins(t *testing.T) {
 			if response == nil || (response.StatusCode != http.StatusForbidden) != want {
 				t.Errorf("%q from %q: %v", block, origin, err)
 			}
+		}
+	}
+}
+
+func TestOnlyASecretLetsAnyPageIn(t *testing.T) {
+	t.Parallel()
+	ca := certtest.NewAuthority()
+	browser := &http.Client{Transport: &http.Transport{TLSClientConfig: ca.Config(ca.Issue("page"))}}
+	defer browser.CloseIdleConnections()
+	const password = "authorization { users: [{user: page, password: secret}] }\n"
+	plain := webSocketBlock("host: 127.0.0.1, no_tls: true")
+	secure := func(how string) string { return webSocketBlock("host: 127.0.0.1\n" + tlsBlock(t, ca, how)) }
+	for conf, want := range map[string]bool{
+		plain + password:                        true,
+		plain + password + "no_auth_user: page": false,
+		secure("verify: true") + password:       true,
+		secure("verify_and_map: true") + `authorization { users: [{user: "CN=page"}] }`: false,
+	} {
+		options := &websocket.DialOptions{HTTPClient: browser, HTTPHeader: http.Header{"Origin": {"https://example.com"}}}
+		conn, response, err := websocket.Dial(t.Context(), servertest.Start(t, conf).WebSocketURL(), options) //nolint:bodyclose // Dial does
+		if err == nil {
+			_ = conn.CloseNow()
+		}
+		if response == nil || (response.StatusCode != http.StatusForbidden) != want {
+			t.Errorf("%s: %v", conf, err)
 		}
 	}
 }
