@@ -143,6 +143,9 @@ func (o *dialOptions) hosts() (string, error) {
 		if err != nil || u.Host == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
 			return "", usagef("the server's URL should look like nats://host:4222, with any special characters of a password percent-encoded")
 		}
+		if u.Scheme == "http" || u.Scheme == "https" {
+			return "", usagef("%s is an HTTP address; give the client port, as in nats://host:4222", u.Host)
+		}
 		hosts = append(hosts, u.Host)
 	}
 	return strings.Join(hosts, ", "), nil
@@ -224,7 +227,7 @@ func explainDial(hosts string, err error) error {
 	case untrusted:
 		hint = "\nName the authority that signed the server's certificate with --tlsca"
 	case isNet && netErr.Timeout():
-		hint = "\nIf the server expects TLS before its greeting, add --tlsfirst"
+		hint = "\nCheck that this is the client port. If the server expects TLS before its greeting, add --tlsfirst"
 	}
 	return fmt.Errorf("cannot connect to %s: %w%s", hosts, err, hint)
 }

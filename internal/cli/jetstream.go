@@ -43,6 +43,9 @@ func explainAPI(err error) error {
 	if errors.Is(err, nats.ErrNoResponders) {
 		return errors.New("streams are off on this server or account; start it with -js, or add 'jetstream' to its config")
 	}
+	if errors.Is(err, jetstream.ErrInvalidStreamName) || errors.Is(err, jetstream.ErrInvalidConsumerName) {
+		return usagef("%s; a name cannot be empty, or hold white space or any of . * > / \\", strings.TrimPrefix(err.Error(), "nats: "))
+	}
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
 		return fmt.Errorf("%s (error %d)", refusal.Description, refusal.ErrorCode)
 	}

@@ -122,8 +122,18 @@ func parentCommand(name, short string, children ...*cobra.Command) *cobra.Comman
 	cmd := &cobra.Command{
 		Use:   name,
 		Short: short,
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Args: func(cmd *cobra.Command, args []string) error {
+			err := cobra.NoArgs(cmd, args)
+			if err != nil {
+				var names []string
+				for _, child := range cmd.Commands() {
+					names = append(names, child.Name())
+				}
+				err = fmt.Errorf("%w; it has %s", err, strings.Join(names, ", "))
+			}
+			return err
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(children...)
 	return cmd

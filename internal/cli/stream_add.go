@@ -1,11 +1,15 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
 	"math"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
+
+	"github.com/dotbus/dotbus/internal/jsapi"
 )
 
 func (a *app) streamAddCommand() *cobra.Command {
@@ -45,9 +49,24 @@ func (a *app) streamAddCommand() *cobra.Command {
 		config.MaxAge, config.Duplicates = time.Duration(maxAge), time.Duration(deduplicationHorizon)
 		stream, err := s.js.CreateStream(s.ctx, config)
 		if err != nil {
-			return err
+			return s.explainClash(config, err)
 		}
 		return a.printStream(stream.CachedInfo(), *asJSON)
 	})
 	return cmd
+}
+
+// explainClash names the stream that is in the way of a new one, which the API's error does not.
+func (s streams) explainClash(config jetstream.StreamConfig, err error) error {
+	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+		return fmt.Errorf("stream %s exists with other settings; 'dotbus stream info %[1]s' shows them, and 'nats stream edit' changes them", config.Name)
+	}
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && int(refusal.ErrorCode) == jsapi.ErrSubjectsOverlap.ErrCode {
+		for _, pattern := range config.Subjects {
+			if other, lookErr := s.js.StreamNameBySubject(s.ctx, pattern); lookErr == nil {
+				return fmt.Errorf("%s overlaps the subjects of stream %s, and a subject can be in only one (error %d)", pattern, other, refusal.ErrorCode)
+			}
+		}
+	}
+	return err
 }
