@@ -209,7 +209,10 @@ func deleteConsumer(r *request, _ *noBody) (success, *jsapi.Error) {
 	if err != nil {
 		return success{}, err
 	}
-	return success{true}, r.host.deleteConsumer(c.id)
+	if err = r.host.deleteConsumer(c.id); err == nil && r.host.config().Retention == jsapi.InterestRetention {
+		r.host.awaitShedding()
+	}
+	return success{true}, err
 }
 
 type unpinRequest struct {

@@ -187,6 +187,7 @@ func (s *Service) describeHere(id uint64) (*jsapi.StreamInfo, *jsapi.Error) {
 		return nil, err
 	}
 	h.awaitFeeds()
+	h.awaitShedding()
 	return h.info(), nil
 }
 

@@ -1,6 +1,8 @@
 package jetstream
 
 import (
+	"time"
+
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/replica"
 	"github.com/dotbus/dotbus/internal/stream"
@@ -105,4 +107,17 @@ func (h *hosted) Seal(b *stream.Batch) replica.Proposal {
 		return nil
 	}
 	return p
+}
+
+// shedPatience leaves time for an answer before clients give up by default.
+const shedPatience = 2 * time.Second
+
+// awaitShedding gives the messages that a request has doomed a moment to go, so that its answer shows them gone.
+func (h *hosted) awaitShedding() {
+	for deadline := time.Now().Add(shedPatience); time.Now().Before(deadline); {
+		shedding := h.lock().Shedding()
+		if h.unlock(); !shedding || h.commit((*stream.Batch).Tick).Err != nil {
+			return
+		}
+	}
 }

@@ -365,3 +365,21 @@ func TestALongPurgeRemovesWhatAShortOneWould(t *testing.T) {
 		})
 	}
 }
+
+func TestALoweredLimitAndALostInterestRemoveManyMessages(t *testing.T) {
+	t.Parallel()
+	const total = 40_000
+	c := start(t, "jetstream: true")
+	config := jetstream.StreamConfig{Name: "S", Subjects: []string{"s.*"}, Retention: jetstream.InterestPolicy}
+	s := c.stream(config)
+	c.consumer("S", jetstream.ConsumerConfig{Durable: "all"})
+	c.consumer("S", jetstream.ConsumerConfig{Durable: "odd", FilterSubject: "s.odd"})
+	c.srv.Login("").Expect(strings.Repeat("PUB s.odd 0\r\n\r\nPUB s.even 0\r\n\r\n", total/2))
+	c.must(s.DeleteConsumer(c.ctx, "all"))
+	c.awaitCount("S", total/2)
+	config.MaxMsgs = 3
+	c.stream(config)
+	if first := c.awaitCount("S", 3).State.FirstSeq; first != total-5 {
+		t.Errorf("the first message is %d", first)
+	}
+}

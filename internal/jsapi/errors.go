@@ -33,9 +33,7 @@ var (
 	ErrAPILevel              = &Error{412, 10185, "JetStream minimum api level required"}
 	ErrTooManyRequests       = &Error{429, 10167, "too many requests"}
 	ErrPermission            = &Error{403, 19001, "permissions violation for "} // dotbus's own codes start at 19001
-	ErrNotEnabled            = &Error{503, 10076, "JetStream not enabled"}
 	ErrNotEnabledForAccount  = &Error{503, 10039, "JetStream not enabled for account"}
-	ErrAccountNotFound       = &Error{503, 10035, "account not found"}
 	ErrAccountLimits         = &Error{400, 10002, "resource limits exceeded for account"}
 	ErrInsufficientResources = &Error{503, 10023, "insufficient resources"}
 	ErrInsufficientMemory    = &Error{500, 10028, "insufficient memory resources available"}
@@ -56,9 +54,7 @@ var (
 	ErrServerNotMember     = &Error{400, 10044, "server is not a member of the cluster"}
 	ErrPeerRemap           = &Error{503, 10075, "peer remap failed"}
 	ErrNoMove              = &Error{400, 10129, "stream move not in progress"}
-	ErrMembershipChanging  = &Error{400, 10202, "cluster member change is in progress"}
 	ErrRescue              = &Error{400, 10224, "JetStream system rescue not applied: "}
-	ErrStreamOffline       = &Error{500, 10118, "stream is offline"}
 )
 
 // Streams.
@@ -80,7 +76,6 @@ var (
 	ErrTransformSource    = &Error{400, 10155, "stream transform source: "}
 	ErrTransformDest      = &Error{400, 10156, "stream transform: "}
 	ErrSnapshotSubject    = &Error{400, 10015, "deliver subject not valid"}
-	ErrSnapshot           = &Error{500, 10064, "snapshot failed: "}
 	ErrRestore            = &Error{500, 10062, "restore failed: "}
 	ErrRestoreNameInUse   = &Error{400, 10130, "stream name already in use, cannot restore"}
 )

@@ -18,7 +18,7 @@ import (
 type partKind uint64
 
 const (
-	partSummary        partKind = iota + 1 // format, clock, sequences, the duplicate window's bounds, sources
+	partSummary        partKind = iota + 1 // format, clock, sequences, the duplicate window's bounds, sources, sweeps
 	partConfig                             // version and JSON
 	partMessages                           // a page of the index
 	partSubjects                           // a page of the index
@@ -128,7 +128,10 @@ func (s *State) encodeSummary() []byte {
 	for _, name := range slices.Sorted(maps.Keys(s.sources)) {
 		part = flat.AppendNumbers(flat.AppendBytes(part, name), s.sources[name].Seq, uint64(s.sources[name].Time))
 	}
-	return s.encodeLetters(part)
+	if part = s.encodeLetters(part); s.sweeps.underWay() {
+		part = flat.AppendNumbers(part, s.sweeps.unwanted, s.sweeps.excess)
+	}
+	return part
 }
 
 func (s *State) decodeSummary(part []byte) error {
@@ -148,7 +151,9 @@ func (s *State) decodeSummary(part []byte) error {
 			s.sources[name] = Place{r.Number(), int64(r.Number())}
 		}
 	}
-	s.decodeLetters(&r)
+	if s.decodeLetters(&r); r.Len() > 0 {
+		s.sweeps = sweeps{r.AtMost(maxSeq + 1), r.AtMost(maxSeq + 1)}
+	}
 	return r.Close()
 }
 

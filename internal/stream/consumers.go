@@ -32,9 +32,6 @@ type consumers struct {
 	touched []*Consumer // those whose timer or readiness this entry may have changed
 }
 
-// NumConsumers returns the number of consumers, local ones included.
-func (s *State) NumConsumers() int { return len(s.byID) }
-
 // Consumer returns the consumer of that name, or nil.
 func (s *State) Consumer(name string) *Consumer { return s.byName[name] }
 

@@ -29,6 +29,8 @@ type window struct {
 	chunks     []*idChunk // the first holds number first
 	table      flat.Table // to the low bits of the number
 
+	horizon int64 // ids that came up to this time have expired, whether or not they have left
+
 	savedFirst, savedEnd uint64
 }
 
@@ -68,8 +70,8 @@ func (w *window) record(number uint64) (id []byte, seq uint64, at int64) {
 func (w *window) find(id []byte) (seq uint64, found bool) {
 	id = shortID(id)
 	w.table.Find(hashID(id), func(ref uint32) bool {
-		if known, at, _ := w.record(w.first + (uint64(ref)-w.first)&idRefMask); bytes.Equal(known, id) {
-			seq, found = at, true
+		if known, given, at := w.record(w.first + (uint64(ref)-w.first)&idRefMask); at > w.horizon && bytes.Equal(known, id) {
+			seq, found = given, true
 		}
 		return found
 	})
@@ -92,10 +94,11 @@ func (w *window) add(id []byte, seq uint64, now int64) {
 	w.end++
 }
 
-func (w *window) expire(now int64, length time.Duration) {
-	for w.first < w.end {
+// expire ends the ids that are older than length, and frees the memory of up to most of them.
+func (w *window) expire(now int64, length time.Duration, most int) {
+	for w.horizon = now - int64(length); w.first < w.end; most-- {
 		id, _, at := w.record(w.first)
-		if after(at, length) > now {
+		if at > w.horizon || most == 0 {
 			return
 		}
 		w.table.Delete(hashID(id), uint32(w.first&idRefMask))

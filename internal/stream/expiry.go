@@ -5,18 +5,15 @@ import (
 	"github.com/dotbus/dotbus/internal/stream/index"
 )
 
-// expire removes what has outlived max_age, its own TTL or the duplicate window.
-func (s *State) expire() {
-	if s.config == nil {
-		return
-	}
-	s.ids.expire(s.now, s.config.DuplicateWindow)
+// expire removes what has outlived max_age or its own TTL, as far as the effort goes.
+func (s *State) expire(left effort) {
 	if s.allExpired() {
 		s.condemnAll()
 		s.empty(s.lastSeq + 1)
 	}
-	for m, at := s.firstToExpire(); at != 0 && at <= s.now; m, at = s.firstToExpire() {
+	for m, at := s.firstToExpire(); at != 0 && at <= s.now && left > 0; m, at = s.firstToExpire() {
 		s.removeExpired(m)
+		left -= removalEffort
 	}
 }
 

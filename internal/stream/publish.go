@@ -171,7 +171,7 @@ func (s *State) store(m *incoming, seq uint64, time int64) (uint64, *jsapi.Error
 	})
 	s.announce(m.subject, seq, id, count == 0)
 	s.advance(m, seq, time)
-	s.trim()
+	s.makeRoom(m)
 	return seq, nil
 }
 

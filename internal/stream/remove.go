@@ -1,8 +1,6 @@
 package stream
 
 import (
-	"slices"
-
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/stream/index"
 )
@@ -51,37 +49,6 @@ func (s *State) empty(first uint64) {
 	s.ttls.heap, s.schedules.heap = nil, nil
 	s.fx.Emptied, s.purgedBelow = first, first
 	s.retractAll()
-}
-
-// trim removes the oldest messages until the stream is within max_msgs and max_bytes.
-// Under discard new it removes none: a stream over a lowered limit only refuses more.
-func (s *State) trim() {
-	for s.config.Discard != jsapi.DiscardNew && s.checkLimits(s.msgs.Len(), s.Bytes()) != nil {
-		m, _ := s.msgs.First()
-		s.condemn(m)
-		s.remove(m)
-	}
-}
-
-// trimSubjects brings every subject within a new max_msgs_per_subject.
-func (s *State) trimSubjects() {
-	limit := s.config.MaxMsgsPerSubject
-	if limit <= 0 {
-		return
-	}
-	var excess []uint64
-	for id := range s.msgs.Subjects(nil) {
-		for seq, _, count := s.msgs.Span(id); count > uint64(limit); count-- {
-			m, _ := s.msgs.Get(seq)
-			excess, seq = append(excess, seq), s.msgs.After(m)
-		}
-	}
-	slices.Sort(excess)
-	for _, seq := range excess {
-		m, _ := s.msgs.Get(seq)
-		s.condemn(m)
-		s.remove(m)
-	}
 }
 
 // visit calls f, in order, for the selected messages at or after from, until it

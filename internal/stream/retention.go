@@ -47,16 +47,17 @@ func (s *State) release(seq uint64) {
 }
 
 // releaseFrom removes the selected messages of an interest stream, from seq on, that no consumer needs.
+// If they may be many, that is left to a sweep.
 func (s *State) releaseFrom(selection *index.Selection, seq uint64) {
 	switch {
 	case s.config.Retention != jsapi.InterestRetention:
 	case len(s.byID) == 0:
 		s.empty(s.lastSeq + 1)
+	case s.msgs.Count(selection, seq) > stepRemovals:
+		s.sweeps.unwanted = earliest(s.sweeps.unwanted, seq)
 	default:
 		s.visit(selection, seq, func(m index.Ref) bool {
-			if !s.wantedByAny(s.msgs.Name(m.Subject()), m.Seq()) {
-				s.remove(m)
-			}
+			s.removeUnwanted(m)
 			return true
 		})
 	}

@@ -37,6 +37,7 @@ type State struct {
 	aged            uint64 // every message below it is exempt from max_age
 	ttls, schedules agenda
 	staged          staging
+	sweeps          sweeps
 
 	senders   map[string]int64 // of dead letters, and the last ticket of each
 	addressed []address        // in order
@@ -117,7 +118,7 @@ func (s *State) apply(entry []byte, fx *Effects, local bool) error {
 	} else {
 		s.now, s.unsaved.summary = max(s.now, fx.Time), true
 		s.logged.now = s.now
-		s.expire()
+		s.shed(stepLooks + effortPerByte*effort(len(commands)))
 		s.runTimers(&s.logged)
 	}
 
@@ -243,17 +244,19 @@ func (s *State) setConfig(config *jsapi.StreamConfig, version uint64) {
 		s.dropLocal()
 		s.releaseFrom(nil, 1)
 	}
-	if config.MaxMsgsPerSubject != old.MaxMsgsPerSubject {
-		s.trimSubjects()
+	if config.MaxMsgsPerSubject > 0 && config.MaxMsgsPerSubject != old.MaxMsgsPerSubject {
+		s.sweeps.excess = 1
 	}
-	s.trim()
-	s.expire()
+	s.shed(stepLooks)
 }
 
 // NextDeadline returns the time at which a Tick is due, or 0 if none is.
 func (s *State) NextDeadline() int64 {
 	if s.config == nil {
 		return 0
+	}
+	if s.sweeps.underWay() || s.overLimits() {
+		return max(s.now, 1)
 	}
 	_, expiry := s.firstToExpire()
 	return earliest(earliest(expiry, s.ids.deadline(s.config.DuplicateWindow)), s.logged.next())
@@ -262,8 +265,8 @@ func (s *State) NextDeadline() int64 {
 // NextLocalDeadline is NextDeadline for ApplyLocal.
 func (s *State) NextLocalDeadline() int64 { return s.local.next() }
 
-// earliest returns the earlier of two deadlines, where 0 is none.
-func earliest(a, b int64) int64 {
+// earliest returns the earlier of two deadlines or sequences, where 0 is none.
+func earliest[T int64 | uint64](a, b T) T {
 	if a == 0 || b != 0 && b < a {
 		return b
 	}

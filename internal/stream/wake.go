@@ -155,15 +155,3 @@ func (c *Consumer) watch() (ready bool) {
 	}
 	return false
 }
-
-// Matching appends the watched consumers that lack only a message, and that one on subject would feed.
-func (s *State) Matching(dst []ConsumerID, subject []byte) []ConsumerID {
-	for _, v := range s.viewsOf(subject) {
-		for _, c := range v.starved {
-			if c.watched {
-				dst = append(dst, c.id)
-			}
-		}
-	}
-	return dst
-}
