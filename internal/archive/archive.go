@@ -23,6 +23,13 @@ const (
 	consumerPrefix = "consumers/"
 )
 
+// State is the stream as a whole.
+type State struct {
+	jsapi.StreamState
+	// Places says how far each mirror or source had got. It is nil in an archive that nats-server wrote.
+	Places map[string]stream.Place `json:"dotbus_places,omitzero"`
+}
+
 // Consumer is a consumer as an archive holds it.
 type Consumer struct {
 	Config   *jsapi.ConsumerConfig `json:"config"`

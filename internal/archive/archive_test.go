@@ -20,13 +20,13 @@ import (
 const limit = 1 << 20
 
 type contents struct {
-	state     jsapi.StreamState
+	state     State
 	consumers []Consumer
 	messages  []Message
 }
 
 func sample(messages, size int) *contents {
-	c := &contents{state: jsapi.StreamState{LastSeq: uint64(3 * messages), Consumers: 1}}
+	c := &contents{state: State{jsapi.StreamState{LastSeq: uint64(3 * messages), Consumers: 1}, map[string]stream.Place{"O > >": {Seq: 7, Time: 9}}}}
 	c.consumers = []Consumer{{
 		Config:   &jsapi.ConsumerConfig{Name: "C", Durable: "C"},
 		Progress: &stream.Progress{Delivered: stream.Position{Consumer: 1, Stream: 2}, Pending: map[uint64]stream.InFlight{2: {Sequence: 1, Timestamp: 5}}},

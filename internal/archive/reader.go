@@ -38,7 +38,7 @@ const (
 type Reader struct {
 	// State is the stream's when the archive was begun. nats-server leaves out
 	// the messages that are removed while it writes, so its counts bind nothing.
-	State jsapi.StreamState
+	State State
 
 	src        io.Reader
 	err        error // from src, once the bytes before it are used up

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/s2"
-
-	"github.com/dotbus/dotbus/internal/jsapi"
 )
 
 // blockSize is small enough for a block to be compressed while still in the processor's cache.
@@ -24,7 +22,7 @@ type Writer struct {
 
 // NewWriter starts an archive, and counts the consumers into its state. It
 // writes to w from a goroutine of its own, until Close returns.
-func NewWriter(w io.Writer, state jsapi.StreamState, consumers []Consumer, now time.Time) (*Writer, error) {
+func NewWriter(w io.Writer, state State, consumers []Consumer, now time.Time) (*Writer, error) {
 	a := &Writer{s2: s2.NewWriter(w, s2.WriterBlockSize(blockSize), s2.WriterConcurrency(min(runtime.GOMAXPROCS(0), 4))), buf: []byte(magic)}
 	state.Consumers = len(consumers)
 	err := writeJSON(a, stateName, &state, now)

@@ -108,7 +108,7 @@ func (a *ack) addTo(b *stream.Batch, id stream.ConsumerID) {
 func (h *hosted) serveAck(out *broker.Batch, m *broker.Message) {
 	name, numbers := cutToken(m.Subject[len(ackPrefix)+len(h.name)+1:])
 	c, a := h.consumer(name), parseAck(numbers, m.Payload)
-	if c == nil || a.op == 0 || m.Lent() {
+	if c == nil || a.op == 0 {
 		out.Decline()
 		return
 	}
@@ -157,7 +157,7 @@ func (h *hosted) pullAfterAck(out *broker.Batch, c *consumer, m broker.Message, 
 func (h *hosted) serveFlow(out *broker.Batch, m *broker.Message) {
 	name, _ := cutToken(m.Subject[len(flowPrefix)+len(h.name)+1:])
 	c := h.consumer(name)
-	if c == nil || m.Lent() {
+	if c == nil {
 		out.Decline()
 		return
 	}

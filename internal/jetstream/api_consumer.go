@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dotbus/dotbus/internal/broker"
+	"github.com/dotbus/dotbus/internal/jetstream/feed"
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/stream"
 )
@@ -62,14 +63,11 @@ func (r *request) putConsumer(in *jsapi.ConsumerRequest) (*jsapi.ConsumerInfo, *
 	if config.Name == "" {
 		config.Name = rand.Text()[:generatedNameLength]
 	}
-	if err := r.reader().MayRead(entry.Holds, config.Filters()); err != nil {
-		return nil, err
+	if r.origin.ConnID != 0 && feed.IsConsumerName(config.Name) {
+		return nil, jsapi.ErrConsumerCreate.Withf("the name %s is kept for the consumer of a mirror or source, which makes it itself", config.Name)
 	}
-	if config.IsPush() {
-		if err := r.caller.MayDeliverTo(config.DeliverSubject, config.DeliverGroup); err != nil {
-			return nil, err
-		}
-		config.Creator = r.caller.Asker(r.after, entry.Holds)
+	if err := r.caller.MayConsume(r.stream, r.after, entry.Holds, config); err != nil {
+		return nil, err
 	}
 	if err := r.checkDeadLetter(config); err != nil {
 		return nil, err

@@ -34,15 +34,24 @@ const (
 // staged is the batches of one stream that are not yet committed.
 type staged struct {
 	mu      sync.Mutex
-	batches map[string]*atomicBatch
-	fast    map[string]*fastBatch
+	batches map[batchKey]*atomicBatch
+	fast    map[batchKey]*fastBatch
+}
+
+// batchKey names a batch among its publisher's, so that nobody else can add to it, commit it or end it.
+type batchKey struct {
+	id      string
+	account *broker.Account
+	user    string
+	conn    stream.Worker // of an atomic batch
+	inbox   string        // of a fast one, which may outlast a reconnection
 }
 
 // stagedTotals is what all of a server's streams have staged.
 type stagedTotals struct{ batches, bytes, fast atomic.Int64 }
 
 type atomicBatch struct {
-	id       string
+	batchKey
 	messages []stream.Message
 	size     int
 	timer    *time.Timer
@@ -59,8 +68,9 @@ func (h *hosted) offerInBatch(out *broker.Batch, setup *setup, m *broker.Message
 	if len(id) > maxBatchID {
 		return jsapi.ErrAtomicID
 	}
+	key := batchKey{id: string(id), account: m.Origin.Account, conn: h.service.workerOf(m.Origin)}
 	h.staged.mu.Lock()
-	batch, complete, err := h.stage(setup, string(id), m)
+	batch, complete, err := h.stage(setup, key, m)
 	if batch != nil && (complete || err != nil) {
 		h.unstage(batch)
 	}
@@ -78,8 +88,8 @@ func (h *hosted) offerInBatch(out *broker.Batch, setup *setup, m *broker.Message
 }
 
 // stage adds m to its batch, which it returns even with a refusal. It needs staged.mu.
-func (h *hosted) stage(setup *setup, id string, m *broker.Message) (batch *atomicBatch, complete bool, refusal *jsapi.Error) {
-	batch = h.staged.batches[id]
+func (h *hosted) stage(setup *setup, key batchKey, m *broker.Message) (batch *atomicBatch, complete bool, refusal *jsapi.Error) {
+	batch = h.staged.batches[key]
 	place, err := strconv.ParseUint(string(wire.Field(m.Header, headerBatchSequence)), 10, 64)
 	commit, size := string(wire.Field(m.Header, headerBatchCommit)), len(m.Subject)+len(m.Header)+len(m.Payload)
 	switch {
@@ -97,7 +107,7 @@ func (h *hosted) stage(setup *setup, id string, m *broker.Message) (batch *atomi
 		last.Header = append(wire.AppendField(header, headerBatchCommit, "1"), wire.HeaderEnd...)
 		return batch, true, nil
 	case batch == nil:
-		if batch = h.openBatch(id); batch == nil {
+		if batch = h.openBatch(key); batch == nil {
 			return nil, false, jsapi.ErrAtomicTooMany
 		}
 	}
@@ -112,14 +122,7 @@ func (h *hosted) stage(setup *setup, id string, m *broker.Message) (batch *atomi
 	if refusal = h.mayDirect(setup, m); refusal != nil {
 		return batch, false, refusal
 	}
-	subject, transformed := []byte(nil), false
-	if setup.transform != nil {
-		subject, transformed = setup.transform.Append(nil, m.Subject)
-	}
-	if !transformed {
-		subject = bytes.Clone(m.Subject)
-	}
-	batch.messages = append(batch.messages, stream.Message{Subject: subject, Header: bytes.Clone(m.Header), Payload: bytes.Clone(m.Payload)})
+	batch.messages = append(batch.messages, stream.Message{Subject: setup.storedAs(string(m.Subject)), Header: bytes.Clone(m.Header), Payload: bytes.Clone(m.Payload)})
 	batch.size += size
 	h.service.staged.bytes.Add(int64(size))
 	batch.timer.Reset(batchPatience)
@@ -127,14 +130,14 @@ func (h *hosted) stage(setup *setup, id string, m *broker.Message) (batch *atomi
 }
 
 // openBatch returns a new batch, or nil if there are too many. It needs staged.mu.
-func (h *hosted) openBatch(id string) *atomicBatch {
+func (h *hosted) openBatch(key batchKey) *atomicBatch {
 	if len(h.staged.batches) >= maxBatchesPerStream || h.service.staged.batches.Load() >= maxBatchesPerServer {
 		return nil
 	}
-	batch := &atomicBatch{id: id}
+	batch := &atomicBatch{batchKey: key}
 	batch.timer = time.AfterFunc(batchPatience, func() {
 		h.staged.mu.Lock()
-		open := h.staged.batches[id] == batch
+		open := h.staged.batches[key] == batch
 		if open {
 			h.unstage(batch)
 		}
@@ -144,9 +147,9 @@ func (h *hosted) openBatch(id string) *atomicBatch {
 		}
 	})
 	if h.staged.batches == nil {
-		h.staged.batches = map[string]*atomicBatch{}
+		h.staged.batches = map[batchKey]*atomicBatch{}
 	}
-	h.staged.batches[id] = batch
+	h.staged.batches[key] = batch
 	h.service.staged.batches.Add(1)
 	return batch
 }
@@ -154,7 +157,7 @@ func (h *hosted) openBatch(id string) *atomicBatch {
 // unstage needs staged.mu.
 func (h *hosted) unstage(batch *atomicBatch) {
 	batch.timer.Stop()
-	delete(h.staged.batches, batch.id)
+	delete(h.staged.batches, batch.batchKey)
 	h.service.staged.batches.Add(-1)
 	h.service.staged.bytes.Add(-int64(batch.size))
 }

@@ -81,6 +81,18 @@ func (d *door) init(h *hosted) {
 
 // Deliver takes a message that was published on this node.
 func (g *gate) Deliver(out *broker.Batch, m *broker.Message) {
+	switch {
+	case g.kind != relay.Publish && m.Lent(): // only this node can tell
+		out.Decline()
+		return
+	case g.kind == relay.Publish && needsVetting(m):
+		s := getScratch()
+		defer s.release()
+		if m = g.door.h.vet(m, s); m == nil {
+			out.Decline()
+			return
+		}
+	}
 	if m.Traced() && g.door.enterTraced(out, m) {
 		return
 	}

@@ -208,3 +208,27 @@ func TestCountersAndSchedulesSurviveARestart(t *testing.T) {
 	c.fetch(c.consumer("S", jetstream.ConsumerConfig{FilterSubject: "s.out", DeliverPolicy: jetstream.DeliverNewPolicy}), 1)
 	c.expectAck(c.offer("n", "", "Incr", "1"), jsapi.PubAck{Seq: 2, Value: "42"})
 }
+
+func TestABatchIsItsPublishersAlone(t *testing.T) {
+	t.Parallel()
+	mine := start(t, withUser("{}"), login("admin"))
+	theirs := connect(t, mine.srv, login("u"))
+	mine.stream(jetstream.StreamConfig{Name: "S", AllowAtomicPublish: true, AllowBatchPublish: true})
+	part := func(c *client, body, place string, more ...string) jsapi.PubAck {
+		return c.offer("S", body, append(more, "Batch-Id", "x", "Batch-Sequence", place)...)
+	}
+	part(mine, "a", "1")
+	theirs.expectRefused(10176, part(theirs, "intruder", "2", "Batch-Commit", "1"))
+	theirs.expectAck(part(theirs, "b", "1", "Batch-Commit", "1"), jsapi.PubAck{Seq: 1, BatchID: "x", BatchSize: 1})
+	mine.expectAck(part(mine, "c", "2", "Batch-Commit", "1"), jsapi.PubAck{Seq: 3, BatchID: "x", BatchSize: 2})
+
+	answers := mine.listen("_INBOX.fast.>")
+	fast := func(c *client, step string) jsapi.PubAck {
+		c.must(c.nc.PublishRequest("S", "_INBOX.fast.x.9.fail."+step+".$FI", []byte("fast")))
+		return mine.pubAck(mine.next(answers))
+	}
+	fast(mine, "1.0")
+	theirs.expectRefused(10208, fast(theirs, "2.2"))
+	mine.expectAck(fast(mine, "2.2"), jsapi.PubAck{Seq: 5, BatchID: "x", BatchSize: 2})
+	mine.expectCopies("S", "1 S b", "2 S a", "3 S c", "4 S fast", "5 S fast")
+}

@@ -40,7 +40,7 @@ const (
 )
 
 type fastRequest struct {
-	id              []byte
+	inbox, id       []byte
 	flow, place, op uint64
 	tolerant        bool // of gaps and refusals
 }
@@ -65,6 +65,7 @@ func parseFast(reply []byte) (r fastRequest, refusal *jsapi.Error) {
 	r.op, r.place = number(), number()
 	mode := token()
 	r.flow, r.id, r.tolerant = min(cmp.Or(number(), defaultFlow), math.MaxUint16), token(), string(mode) == "ok"
+	r.inbox = rest
 	switch first := r.place == 1; {
 	case !ok, !r.tolerant && string(mode) != "fail", r.op > fastPing, r.place == 0,
 		r.op == fastStart && !first, first && (r.op == fastAppend || r.op == fastEnd):
@@ -76,7 +77,7 @@ func parseFast(reply []byte) (r fastRequest, refusal *jsapi.Error) {
 }
 
 type fastBatch struct {
-	id       string
+	batchKey
 	chain    uint64
 	flow     uint64
 	tolerant bool
@@ -140,12 +141,12 @@ func (h *hosted) offerFast(out *broker.Batch, setup *setup, m *broker.Message, r
 
 // takeFast returns what the client is to hear at once, if anything. It needs staged.mu.
 func (h *hosted) takeFast(setup *setup, m *broker.Message, reply []byte, r *fastRequest, now time.Time) (news []byte, err *jsapi.Error) {
-	batch := h.staged.fast[string(r.id)]
+	batch := h.staged.fast[batchKey{id: string(r.id), account: m.Origin.Account, user: m.Origin.User, inbox: string(r.inbox)}]
 	if batch == nil {
 		if r.place > 1 || r.op == fastPing {
 			return nil, jsapi.ErrBatchUnknown
 		}
-		if batch = h.openFast(r); batch == nil {
+		if batch = h.openFast(r, m.Origin); batch == nil {
 			return nil, jsapi.ErrBatchTooMany
 		}
 		if r.op == fastStart {
@@ -250,33 +251,34 @@ func (h *hosted) reportFast(out *broker.Batch, reply []byte, step *fastStep, err
 }
 
 // openFast returns a new batch, or nil if there are too many. It needs staged.mu.
-func (h *hosted) openFast(r *fastRequest) *fastBatch {
+func (h *hosted) openFast(r *fastRequest, from *broker.Origin) *fastBatch {
 	if len(h.staged.fast) >= maxFastPerStream || h.service.staged.fast.Load() >= maxFastPerServer {
 		return nil
 	}
-	batch := &fastBatch{id: string(r.id), chain: rand.Uint64(), flow: r.flow, tolerant: r.tolerant}
+	key := batchKey{id: string(r.id), account: from.Account, user: from.User, inbox: string(r.inbox)}
+	batch := &fastBatch{batchKey: key, chain: rand.Uint64(), flow: r.flow, tolerant: r.tolerant}
 	batch.timer = time.AfterFunc(batchPatience, func() {
 		h.staged.mu.Lock()
 		defer h.staged.mu.Unlock()
-		if left := batchPatience - time.Since(batch.heard); left > 0 && h.staged.fast[batch.id] == batch {
+		if left := batchPatience - time.Since(batch.heard); left > 0 && h.staged.fast[batch.batchKey] == batch {
 			batch.timer.Reset(left)
 		} else {
 			h.closeFast(batch)
 		}
 	})
 	if h.staged.fast == nil {
-		h.staged.fast = map[string]*fastBatch{}
+		h.staged.fast = map[batchKey]*fastBatch{}
 	}
-	h.staged.fast[batch.id] = batch
+	h.staged.fast[batch.batchKey] = batch
 	h.service.staged.fast.Add(1)
 	return batch
 }
 
 // closeFast has a batch take no more requests. It needs staged.mu.
 func (h *hosted) closeFast(batch *fastBatch) {
-	if h.staged.fast[batch.id] == batch {
+	if h.staged.fast[batch.batchKey] == batch {
 		batch.timer.Stop()
-		delete(h.staged.fast, batch.id)
+		delete(h.staged.fast, batch.batchKey)
 		h.service.staged.fast.Add(-1)
 	}
 }

@@ -44,7 +44,8 @@ type hosted struct {
 	share     int64         // as counted in that of the account; the state lock guards it
 	crowded   atomic.Bool   // another of its nodes is full
 
-	staged staged
+	staged     staged
+	loopWarned atomic.Int64 // when, in Unix nanoseconds
 
 	feeds    atomic.Pointer[[]*runningFeed] // changed under configuring
 	mirrorOf string                         // the origin, if it was made as a mirror

@@ -19,8 +19,6 @@ import (
 
 const (
 	lettersPerTurn = 256
-	// maxHops ends a loop that the check of a consumer's config could not see, as one through a source.
-	maxHops = 16
 	// A refused letter is tried again after a wait that doubles from retryDelay up to longestRest.
 	longestRest = 4 * time.Second
 )

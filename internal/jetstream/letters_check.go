@@ -9,17 +9,13 @@ import (
 	"github.com/dotbus/dotbus/internal/subject"
 )
 
-// checkDeadLetter refuses a dead-letter subject that the caller may not publish
-// to, that no stream would keep, or from which letters could come back to the consumer.
+// checkDeadLetter refuses a dead-letter subject that no stream would keep, or
+// from which letters could come back to the consumer.
 func (r *request) checkDeadLetter(config *jsapi.ConsumerConfig) *jsapi.Error {
 	to := config.Queue().DeadLetter
 	if to == "" {
 		return nil
 	}
-	if err := r.caller.MayDeadLetterTo(to); err != nil {
-		return err
-	}
-	config.Creator = r.caller.Asker(r.after, r.host.setup.Load().Holds)
 	// Workers declare their consumer each time they start, and must not be kept from it by a target that is away.
 	old := r.host.lock().Consumer(config.Name)
 	unchanged := old != nil && old.Queue().DeadLetter == to && slices.Equal(old.Config().Filters(), config.Filters())

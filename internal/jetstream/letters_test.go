@@ -267,4 +267,32 @@ func TestDeadLettersFollowThePresentRightsOfWhoeverAskedForThem(t *testing.T) {
 	admin.awaitLosses("w", func(l jsapi.Losses) bool { return strings.Contains(l.HeldBecause, "sending dead letters") })
 	admin.must(admin.srv.Reconfigure(rights("dead.>", "jobs.>")))
 	admin.awaitLosses("w", func(l jsapi.Losses) bool { return l.DeadLettered == 1 })
+
+	// Whoever declares it again takes it over.
+	admin.must(admin.srv.Reconfigure(rights("other", "jobs.>")))
+	admin.queue("w", jetstream.ConsumerConfig{}, jsapi.DeadLetterKey, "dead.w")
+	admin.srv.Restart()
+	admin = connect(t, admin.srv, login("admin"))
+	admin.publish("jobs.a")
+	admin.answer(admin.fetch(admin.bind("w"), 1)[0], "+TERM")
+	admin.awaitLosses("w", func(l jsapi.Losses) bool { return l.DeadLettered == 2 })
+}
+
+func TestARetryIsNotRepublished(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	c.stream(jetstream.StreamConfig{
+		Name: "JOBS", Subjects: []string{"jobs.>"}, Retention: jetstream.WorkQueuePolicy,
+		RePublish: &jetstream.RePublish{Source: "jobs.>", Destination: "seen.>"},
+	})
+	c.stream(jetstream.StreamConfig{Name: "DEAD", Subjects: []string{"dead.>"}})
+	c.queue("w", jetstream.ConsumerConfig{}, jsapi.DeadLetterKey, "dead.w")
+	seen := c.listen("seen.>")
+	c.publish("jobs.a")
+	c.answer(c.fetch(c.bind("w"), 1)[0], "+TERM")
+	c.awaitLosses("w", func(l jsapi.Losses) bool { return l.DeadLettered == 1 })
+	c.expectOwnCode(0, "DEAD.RETRY.DEAD", 1)
+	c.publish("jobs.b")
+	c.expectSeqs(c.fetch(c.bind("w"), 2), 2, 3)
+	c.expectHeard(seen, "seen.a", "seen.b")
 }

@@ -29,6 +29,12 @@ func TestNobodyMovesTheConsumerOfACopy(t *testing.T) {
 				t.Errorf("%v, %s: got %v", retention, verb, err)
 			}
 		}
+		// Nor does anybody take its place.
+		c.must(origin.DeleteConsumer(c.ctx, name))
+		if err := c.call("CONSUMER.CREATE.O."+name, string(narrowed)); err == nil || !strings.Contains(err.Description, "is kept for") {
+			t.Errorf("%v: making it anew gave %v", retention, err)
+		}
+		c.awaitStream("O", "has a consumer again", func(i *jetstream.StreamInfo) bool { return i.State.Consumers == 1 })
 		c.publish("o.a", "o.b")
 		c.expectCopies("M", "1 o.a o.a", "2 o.a o.a", "3 o.b o.b")
 	}
@@ -91,4 +97,17 @@ func TestLoopsThroughRepublishAreRefused(t *testing.T) {
 	} {
 		c.expectCode(step.code, "STREAM."+step.verb, "{"+step.config+"}")
 	}
+}
+
+func TestARestoredSourceBelievesNoPublishersHeader(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	c.stream(jetstream.StreamConfig{Name: "O"})
+	c.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"own"}, Sources: []*source{{Name: "O"}}})
+	c.publish("O")
+	c.awaitCount("S", 1)
+	c.offer("own", "forged", "Stream-Source", "O 1000 > > O")
+	c.replace(c.backUp(nil))
+	c.publish("O")
+	c.expectCopies("S", "1 O O", "2 own forged", "3 O O")
 }

@@ -71,7 +71,10 @@ func (h *hosted) offer(out *broker.Batch, setup *setup, m *broker.Message, reply
 
 // mayDirect refuses a header that asks for more than its publisher's rights cover.
 func (h *hosted) mayDirect(setup *setup, m *broker.Message) *jsapi.Error {
-	if policy := m.Origin.Policy; policy != nil && !m.Imported && setup.Config.AllowRollup && stream.RollsUpAll(m.Header) {
+	if policy := m.Origin.Policy; (policy != nil || m.Imported) && setup.Config.AllowRollup && stream.RollsUpAll(m.Header) {
+		if m.Imported {
+			return jsapi.ErrPermission.Withf("rolling up all of stream %s through an import, which grants one subject only", h.name)
+		}
 		purge := policy.Publish([]byte(apiPrefix + "STREAM.PURGE." + h.name))
 		for _, pattern := range setup.Config.Subjects {
 			if verdict := policy.Write(pattern); !verdict.Allowed && !purge.Allowed {
@@ -175,7 +178,7 @@ func (h *hosted) republish(out *broker.Batch, setup *setup, stored []stream.Stor
 	for i := range stored {
 		m := &stored[i]
 		var matched bool
-		if s.subject, matched = setup.republish.Append(s.subject[:0], m.Subject); !matched {
+		if s.subject, matched = setup.republish.Append(s.subject[:0], m.Subject); !matched || m.Retry {
 			continue
 		}
 		// What the publisher expected of this stream must not bind one that takes the copy.

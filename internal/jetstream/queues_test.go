@@ -192,3 +192,17 @@ func TestWhyAConsumerIsNotMoving(t *testing.T) {
 		}
 	})
 }
+
+func TestALateInProgressDoesNotWinAMessageBack(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	c.stream(jetstream.StreamConfig{Name: "JOBS"})
+	c.queue("w", jetstream.ConsumerConfig{}, jsapi.RequeueKey, "true")
+	c.publish("JOBS")
+	leaves := connect(t, c.srv)
+	m := leaves.fetch(leaves.bind("w"), 1)[0]
+	leaves.nc.Close()
+	servertest.Eventually(t, "the message is due", func() bool { return c.diagnose("w").Oldest[0].State == jsapi.UnackedDue })
+	c.answer(m, "+WPI")
+	c.expectSeqs(c.fetch(c.bind("w"), 1), 1)
+}

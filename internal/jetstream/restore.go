@@ -239,6 +239,9 @@ func (rs *restore) load(r *request, from io.Reader) error {
 		return err
 	}
 	h.submit(func(b *stream.Batch) { b.SkipTo(a.State.LastSeq) }, rs.note)
+	if a.State.Places != nil {
+		h.submit(func(b *stream.Batch) { b.SetPlaces(a.State.Places) }, rs.note)
+	}
 	if err := rs.addConsumers(consumers); err != nil {
 		return err
 	}
@@ -278,13 +281,8 @@ func (rs *restore) readConsumers(r *request, a *archive.Reader) ([]*archive.Cons
 			c.Config.Replicas = 0
 		}
 		refusal := c.Config.Resolve(entry.Config, r.service.limits(r.account), false)
-		if refusal == nil && c.Config.IsPush() {
-			c.Config.Creator = r.caller.Asker(r.after, entry.Holds)
-			refusal = cmp.Or(r.reader().MayRead(entry.Holds, c.Config.Filters()), r.caller.MayDeliverTo(c.Config.DeliverSubject, c.Config.DeliverGroup))
-		}
-		if to := c.Config.Queue().DeadLetter; refusal == nil && to != "" {
-			c.Config.Creator = r.caller.Asker(r.after, entry.Holds)
-			refusal = cmp.Or(r.reader().MayRead(entry.Holds, c.Config.Filters()), r.caller.MayDeadLetterTo(to))
+		if refusal == nil && c.Config.SendsUnasked() {
+			refusal = r.caller.MayConsume(r.stream, r.after, entry.Holds, c.Config)
 		}
 		if refusal != nil {
 			return nil, refusal.Withf(" (consumer %s)", c.Config.Name)

@@ -54,6 +54,9 @@ type Asker struct {
 	Holds []string `json:"holds,omitempty"`
 }
 
+// SendsUnasked reports whether the server passes the consumer's messages on, to its deliver subject or as dead letters.
+func (c *ConsumerConfig) SendsUnasked() bool { return c.IsPush() || c.Queue().DeadLetter != "" }
+
 // IsPush reports whether the consumer sends without being asked.
 func (c *ConsumerConfig) IsPush() bool { return c.DeliverSubject != "" }
 

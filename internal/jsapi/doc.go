@@ -5,12 +5,8 @@ package jsapi
 
 import "github.com/dotbus/dotbus/internal/wire"
 
-// Clients gate features on these two, so they name the NATS release whose API
-// dotbus matches, not dotbus's own version.
-const (
-	Version = "2.15.3"
-	Level   = wire.APILevel
-)
+// Level is the version of the API, on which clients gate features.
+const Level = wire.APILevel
 
 // Limits on what a configuration may hold.
 const (

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/dotbus/dotbus/internal/wire"
 )
 
 // Metadata is the user's own labels on a stream or consumer. Keys that start
@@ -42,7 +44,7 @@ func (m Metadata) Portable() Metadata {
 func (m Metadata) stamped(requiredLevel int) Metadata {
 	out := make(Metadata, len(m)+3)
 	maps.Copy(out, m)
-	out["_nats.ver"] = Version
+	out["_nats.ver"] = wire.NATSVersion
 	out["_nats.level"] = strconv.Itoa(Level)
 	out["_nats.req.level"] = strconv.Itoa(requiredLevel)
 	return out

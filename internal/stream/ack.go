@@ -84,8 +84,13 @@ func (c *Consumer) nak(seq uint64, delay time.Duration) {
 	}
 }
 
+// progress starts a message's wait afresh. Where it matters who holds a message, one that
+// was taken from its worker is not given back: it would be out, and count for nobody.
 func (c *Consumer) progress(seq uint64) {
-	if f := c.unacked.find(seq); f != nil && f.stage != behind {
+	switch f := c.unacked.find(seq); {
+	case f == nil || f.stage == behind:
+	case (f.stage == due || f.stage == delayed) && (c.queue.Prefetch > 0 || c.queue.Requeue):
+	default:
 		c.move(f, sent, c.clock().now)
 	}
 }

@@ -63,6 +63,7 @@ const (
 	OpPublishInChain
 	OpEndChain
 	OpPurgeStep
+	OpSetPlaces
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

@@ -3,6 +3,7 @@ package stream
 import (
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"time"
 
@@ -128,7 +129,7 @@ func (s *State) runOnConsumer(d *decoder, out *Outcome) {
 			s.recent.posted(seq, ticket, stored)
 		}
 	case OpResubmit:
-		m := incoming{id: d.Bytes()}
+		m := incoming{id: d.Bytes(), retry: true}
 		if d.message(&m); s.target(d, out) {
 			s.recent.resubmit(&m, out)
 		}
@@ -275,6 +276,11 @@ func (s *State) updateConsumer(c *Consumer, config *jsapi.ConsumerConfig, action
 	old := c.config
 	config.PauseUntil = old.PauseUntil // only PauseConsumer changes it
 	if config.Equal(old) {
+		if !reflect.DeepEqual(config.Creator, old.Creator) { // it acts for whoever declared it last
+			c.config, c.unsaved.config = config, true
+			c.changed()
+			c.report(ConsumerUpdated, nil)
+		}
 		return nil
 	}
 	if action == jsapi.CreateOnly {

@@ -3,6 +3,7 @@ package stream
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"strconv"
 	"strings"
 
@@ -27,8 +28,8 @@ type Origin struct {
 
 // Place is where a message is in the stream it is copied from. Time is 0 if it is not known.
 type Place struct {
-	Seq  uint64
-	Time int64
+	Seq  uint64 `json:"seq"`
+	Time int64  `json:"time,omitempty"`
 }
 
 // Covers reports whether other is at or before p. A later message with an earlier
@@ -88,7 +89,7 @@ func (s *State) copy(from Origin, total []byte, m *incoming, out *Outcome) {
 		out.Seq, out.Err = s.store(m, cmp.Or(from.Seq, s.lastSeq+1), cmp.Or(from.Time, s.nextTime()))
 	}
 	if from.Source == "" && s.config.Mirror == nil {
-		from.Source, from.At = placeIn(h.streamSource) // so a stream that is restored goes on where it was
+		from.Source, from.At = placeIn(h.streamSource) // all there is to go by, if a backup has no places
 	}
 	if out.Err == nil && from.Source != "" {
 		if s.sources == nil {
@@ -135,4 +136,14 @@ func (s *State) Place(source string) Place {
 		return Place{Seq: s.lastSeq} // it was restored from a backup
 	}
 	return at
+}
+
+// Places returns the Place of every mirror or source that the stream has had. It is never nil.
+func (s *State) Places() map[string]Place { return maps.Collect(maps.All(s.sources)) }
+
+// SetPlaces follows the messages of a backup. It replaces the places that their
+// Nats-Stream-Source headers gave, which any publisher may have written.
+func (b *Batch) SetPlaces(places map[string]Place) {
+	b.add(OpSetPlaces)
+	b.bytes(mustJSON(&places))
 }

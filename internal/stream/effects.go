@@ -73,6 +73,8 @@ type Stored struct {
 	// CRC is the [Checksum] that the payload had when it was published.
 	// Apply does not look at payloads, so one damaged since then fails it.
 	CRC uint32
+	// Retry marks a message that the stream has had before, and stores again for one consumer.
+	Retry bool
 }
 
 // Removal is a message that the stream let go.

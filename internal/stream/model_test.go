@@ -383,7 +383,7 @@ func (m *model) nak(c *modelConsumer, seq uint64, delay time.Duration) {
 }
 
 func (m *model) progress(c *modelConsumer, seq uint64) {
-	if f := c.flights[seq]; f != nil && !f.dead && !f.behind {
+	if f := c.flights[seq]; f != nil && !f.dead && !f.behind && (c.config.Queue().Prefetch == 0 || !f.due && f.until == 0) {
 		*f = modelFlight{count: f.count, since: m.now, holder: f.holder}
 	}
 }

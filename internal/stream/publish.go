@@ -21,6 +21,7 @@ var (
 type incoming struct {
 	subject, header, payload []byte
 	crc                      uint32
+	retry                    bool
 
 	// What the header asks for.
 	id      []byte
@@ -167,7 +168,7 @@ func (s *State) store(m *incoming, seq uint64, time int64) (uint64, *jsapi.Error
 		s.mark(stored, m)
 	}
 	s.fx.Stored = append(s.fx.Stored, Stored{
-		Seq: seq, Time: time, PrevSeq: prev, Subject: m.subject, Header: m.header, Payload: m.payload, CRC: m.crc,
+		Seq: seq, Time: time, PrevSeq: prev, Subject: m.subject, Header: m.header, Payload: m.payload, CRC: m.crc, Retry: m.retry,
 	})
 	s.announce(m.subject, seq, id, count == 0)
 	s.advance(m, seq, time)

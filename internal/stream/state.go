@@ -198,6 +198,10 @@ func (s *State) run(d *decoder, out *Outcome) {
 		if last := d.Number(); s.accepts(d, out) {
 			out.Err = s.skipTo(last)
 		}
+	case OpSetPlaces:
+		if places := readJSON[map[string]Place](&d.Reader); s.accepts(d, out) {
+			s.sources = *places
+		}
 	case OpPurge:
 		if r := (jsapi.PurgeRequest{Seq: d.Number(), Keep: d.Number(), Filter: string(d.Bytes())}); s.accepts(d, out) {
 			out.Count, out.Err = s.purge(r)

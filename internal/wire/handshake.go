@@ -7,7 +7,7 @@ import (
 
 // What clients are told, since they switch features on by it.
 const (
-	NATSVersion = "2.15.0" // the nats-server release whose behaviour dotbus matches
+	NATSVersion = "2.15.3" // the nats-server release whose behaviour dotbus matches
 	APILevel    = 5        // the JetStream API level of that release
 )
 

@@ -134,13 +134,3 @@ func (r *Reader) refusal(what string, verdict auth.Verdict) *jsapi.Error {
 	}
 	return jsapi.ErrPermission.Withf("reading %s from stream %s: %v, and no publish rule for this request names the stream", what, r.stream, verdict)
 }
-
-// MayDeliverTo judges a push consumer's deliver subject. Ordinary users cannot
-// publish to their own inboxes, so an inbox that the caller may listen on is enough.
-func (c Caller) MayDeliverTo(deliver, queue string) *jsapi.Error {
-	verdict := c.Policy.Write(deliver)
-	if verdict.Allowed || strings.HasPrefix(deliver, "_INBOX") && c.Policy.Subscribe(deliver, queue).Allowed {
-		return nil
-	}
-	return jsapi.ErrPermission.Withf("delivering to %q: %v", deliver, verdict)
-}

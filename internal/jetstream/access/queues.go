@@ -2,8 +2,8 @@ package access
 
 import "github.com/dotbus/dotbus/internal/jsapi"
 
-// MayDeadLetterTo judges a consumer's dead-letter subject, on which the server will store for the caller.
-func (c Caller) MayDeadLetterTo(subject string) *jsapi.Error {
+// mayDeadLetterTo judges a consumer's dead-letter subject, on which the server will store for the caller.
+func (c Caller) mayDeadLetterTo(subject string) *jsapi.Error {
 	if verdict := c.Policy.Write(subject); !verdict.Allowed {
 		return jsapi.ErrPermission.Withf("sending dead letters to %q: %v", subject, verdict)
 	}
@@ -28,7 +28,7 @@ func (s *Standing) MayDeadLetterTo(users Users, subject string) *jsapi.Error {
 		return nil
 	}
 	if policy, found := users.PolicyOf(s.Asker.User); found {
-		return Caller{Policy: policy}.MayDeadLetterTo(subject)
+		return Caller{Policy: policy}.mayDeadLetterTo(subject)
 	}
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"regexp"
 	"sync"
 	"time"
 
@@ -88,6 +89,12 @@ func New(o Options) *Feed {
 	f.durable = fmt.Sprintf("%s%X", pick(f, "JS_MIRROR_", "JS_SRC_"), sum[:8])
 	return f
 }
+
+var consumerNames = regexp.MustCompile(`^(JS_(MIRROR|SRC)_[0-9A-F]{16}|(mirror|src)-[A-Z2-7]{26})$`)
+
+// IsConsumerName reports whether a name is of the kind that feeds give their consumers. A feed
+// trusts the consumer that it finds under its name, so nobody else may make one.
+func IsConsumerName(name string) bool { return consumerNames.MatchString(name) }
 
 // pick returns what suits a mirror or a source.
 func pick[T any](f *Feed, ofMirror, ofSource T) T {
