@@ -94,7 +94,7 @@ func (r *request) listLetters(from uint64) (jsapi.DeadList, *jsapi.Error) {
 
 // readLetter returns the dead letter at seq as the message it was, and the subject that it is stored under.
 func (h *hosted) readLetter(reader *access.Reader, seq uint64) (jsapi.DeadContent, []byte, *jsapi.Error) {
-	m, err := h.readWhole(reader, seq)
+	m, err := h.readWhole(reader, atSeq(seq))
 	if err != nil && !err.Is(jsapi.ErrMsgNotFound) {
 		return jsapi.DeadContent{}, nil, err
 	}
@@ -133,7 +133,7 @@ func getDead(r *request, in *jsapi.DeadRequest) (jsapi.DeadContent, *jsapi.Error
 	if m.Gone {
 		return m, jsapi.ErrMsgGone.Withf("%d", in.Seq)
 	}
-	stored, err := r.host.readWhole(nil, in.Seq)
+	stored, err := r.host.readWhole(nil, atSeq(in.Seq))
 	m.Header, m.Data = stored.Header, stored.Payload
 	return m, err
 }

@@ -1,8 +1,11 @@
 package jetstream
 
 import (
+	"bytes"
 	"context"
+	"encoding/gob"
 	"encoding/json"
+	"slices"
 	"sync"
 	"time"
 
@@ -10,11 +13,12 @@ import (
 	"github.com/dotbus/dotbus/internal/jsapi"
 )
 
-// calls lets nodes ask things of each other, in JSON. It is for managing streams;
-// messages go through doors.
+// calls lets nodes ask things of each other. It is for managing streams and for dead
+// letters; clients' messages go through doors. A frame is an envelope in JSON, a line
+// break, and the body.
 type calls struct {
 	service  *Service
-	handlers map[string]func(json.RawMessage) (json.RawMessage, *jsapi.Error) // complete before the mesh starts
+	handlers map[string]func([]byte) ([]byte, *jsapi.Error) // complete before the mesh starts
 
 	mu   sync.Mutex
 	last uint64
@@ -28,11 +32,11 @@ type openCall struct {
 
 // envelope is a call if it names a procedure, and otherwise an answer.
 type envelope struct {
-	Procedure string          `json:"procedure,omitempty"`
-	ID        uint64          `json:"id"`
-	Body      json.RawMessage `json:"body,omitempty"`
-	Err       *jsapi.Error    `json:"error,omitempty"`
-	NotLeader bool            `json:"not_leader,omitempty"`
+	Procedure string       `json:"procedure,omitempty"`
+	ID        uint64       `json:"id"`
+	Body      []byte       `json:"-"`
+	Err       *jsapi.Error `json:"error,omitempty"`
+	NotLeader bool         `json:"not_leader,omitempty"`
 	// Subscribes has a call and its answer travel behind the subscriptions made before them.
 	Subscribes bool `json:"subscribes,omitempty"`
 }
@@ -41,6 +45,7 @@ type envelope struct {
 type procedure[In, Out any] struct {
 	calls *calls
 	name  string
+	codec codec
 	local func(In) (Out, *jsapi.Error)
 
 	subscribes bool
@@ -52,16 +57,40 @@ func (p procedure[In, Out]) subscribing() procedure[In, Out] {
 	return p
 }
 
+// codec is the form of a procedure's argument. Answers are JSON.
+type codec struct {
+	marshal   func(any) ([]byte, error)
+	unmarshal func([]byte, any) error
+}
+
+var (
+	// asJSON is for configs, whose JSON is their definition.
+	asJSON = codec{json.Marshal, json.Unmarshal}
+	// asGob is for whole messages. JSON would take longer over a large one than a call may last.
+	asGob = codec{
+		func(v any) ([]byte, error) {
+			var b bytes.Buffer
+			err := gob.NewEncoder(&b).Encode(v)
+			return b.Bytes(), err
+		},
+		func(b []byte, v any) error { return gob.NewDecoder(bytes.NewReader(b)).Decode(v) },
+	}
+)
+
 func declare[In, Out any](c *calls, name string, f func(In) (Out, *jsapi.Error)) procedure[In, Out] {
-	c.handlers[name] = func(body json.RawMessage) (json.RawMessage, *jsapi.Error) {
+	return declareAs(c, name, asJSON, f)
+}
+
+func declareAs[In, Out any](c *calls, name string, form codec, f func(In) (Out, *jsapi.Error)) procedure[In, Out] {
+	c.handlers[name] = func(body []byte) ([]byte, *jsapi.Error) {
 		var in In
-		if err := json.Unmarshal(body, &in); err != nil {
-			return nil, jsapi.ErrInvalidJSON.Withf("%v", err)
+		if err := form.unmarshal(body, &in); err != nil {
+			return nil, jsapi.ErrBadRequest.Withf(": the call %s: %v", name, err)
 		}
 		out, err := f(in)
 		return mustJSON(out), err
 	}
-	return procedure[In, Out]{calls: c, name: name, local: f}
+	return procedure[In, Out]{calls: c, name: name, codec: form, local: f}
 }
 
 // on runs the procedure on a node. It fails with errNotLeader if that cannot be reached.
@@ -69,8 +98,11 @@ func (p procedure[In, Out]) on(node string, in In, within time.Duration) (out Ou
 	if node == p.calls.service.name {
 		return p.local(in)
 	}
-	body, err := p.calls.ask(node, &envelope{Procedure: p.name, Body: mustJSON(in), Subscribes: p.subscribes}, within)
-	if err == nil {
+	body, fault := p.codec.marshal(in)
+	if fault != nil {
+		return out, jsapi.ErrBadRequest.Withf(": the call %s: %v", p.name, fault)
+	}
+	if body, err = p.calls.ask(node, &envelope{Procedure: p.name, Body: body, Subscribes: p.subscribes}, within); err == nil {
 		if fault := json.Unmarshal(body, &out); fault != nil {
 			err = jsapi.ErrUnavailable.Withf(": the answer of node %s: %v", node, fault)
 		}
@@ -129,7 +161,7 @@ func (s *Service) persist(try func() *jsapi.Error) *jsapi.Error {
 	}
 }
 
-func (c *calls) ask(node string, call *envelope, within time.Duration) (json.RawMessage, *jsapi.Error) {
+func (c *calls) ask(node string, call *envelope, within time.Duration) ([]byte, *jsapi.Error) {
 	answer := make(chan *envelope, 1)
 	c.mu.Lock()
 	c.last++
@@ -164,7 +196,7 @@ func silence(node string) *jsapi.Error {
 const smallCall = 16 << 10
 
 func (c *calls) send(node string, e *envelope) bool {
-	frame, lane := mustJSON(e), cluster.Control
+	frame, lane := slices.Concat(mustJSON(e), []byte{'\n'}, e.Body), cluster.Control
 	if e.Subscribes {
 		lane = cluster.Traffic
 	} else if len(frame) > smallCall {
@@ -175,8 +207,9 @@ func (c *calls) send(node string, e *envelope) bool {
 
 // Receive takes a call or an answer.
 func (c *calls) Receive(from string, frame []byte) {
-	e := new(envelope)
-	if err := json.Unmarshal(frame, e); err != nil {
+	head, body, _ := bytes.Cut(frame, []byte{'\n'})
+	e := &envelope{Body: bytes.Clone(body)}
+	if err := json.Unmarshal(head, e); err != nil {
 		c.service.log.Error("dropped a call from another node", "node", from, "error", err)
 		return
 	}

@@ -2,7 +2,6 @@ package jetstream
 
 import (
 	"context"
-	"encoding/json"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -61,7 +60,7 @@ type procedures struct {
 func (s *Service) declareProcedures() {
 	c := &s.calls
 	c.service, c.last, c.open = s, rand.Uint64(), map[uint64]openCall{}
-	c.handlers = map[string]func(json.RawMessage) (json.RawMessage, *jsapi.Error){}
+	c.handlers = map[string]func([]byte) ([]byte, *jsapi.Error){}
 	s.remote = procedures{
 		propose:  declare(c, "propose", s.proposeHere),
 		catchUp:  declare(c, "catch_up", func(nothing) (nothing, *jsapi.Error) { return nothing{}, s.catchUp() }),

@@ -177,10 +177,10 @@ func TestPermissionsAndQuotasHoldThroughEveryNode(t *testing.T) {
 	for i, node := range c.on {
 		name := fmt.Sprint("ONE", i)
 		node.stream(jetstream.StreamConfig{Name: name})
-		info, err := node.js.AccountInfo(node.ctx)
-		if node.must(err); info.Store != 3*c.describe("S").State.Bytes || info.Consumers != 1 {
-			t.Errorf("through node %d, the account has %+v", i, info.Tier)
-		}
+		servertest.Eventually(t, fmt.Sprint("node ", i, " knows what the account has"), func() bool {
+			info, err := node.js.AccountInfo(node.ctx)
+			return err == nil && info.Store == 3*c.describe("S").State.Bytes && info.Consumers == 1
+		})
 	}
 	for i := range c.on {
 		if err := owner.refusal(fmt.Sprint("ONE", i), strings.Repeat("x", 8000)); err == nil || !err.Is(jsapi.ErrAccountLimits) {

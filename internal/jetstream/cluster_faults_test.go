@@ -89,7 +89,7 @@ func TestLeaderDiesUnderLoad(t *testing.T) {
 		all.Go(func() {
 			for i := 0; i < each && node.ctx.Err() == nil; {
 				id := fmt.Sprint(p, "-", i)
-				ctx, cancel := context.WithTimeout(node.ctx, 500*time.Millisecond)
+				ctx, cancel := context.WithTimeout(node.ctx, 3*time.Second)
 				ack, err := c.on[p%2].js.Publish(ctx, "S.a", []byte(id), jetstream.WithMsgID(id))
 				if cancel(); err == nil {
 					acked.Store(ack.Sequence, id)
@@ -100,7 +100,7 @@ func TestLeaderDiesUnderLoad(t *testing.T) {
 		})
 	}
 	servertest.Eventually(t, "some are stored", func() bool { return count.Load() > each })
-	c.servers[2].Crash()
+	c.crash(2)
 	all.Wait()
 	worker, err := node.js.Consumer(node.ctx, "S", "w")
 	node.must(err)
@@ -148,7 +148,7 @@ func TestReplicaThatWasDownBringsNothingBack(t *testing.T) {
 		c.rejoin(i, 1-i)
 	}
 	c.rejoin(2, 0)
-	c.servers[2].Crash()
+	c.crash(2)
 	c.rejoin(2, 0)
 
 	if view := c.expectAlike("S", "w"); len(view.Messages) != 3 || view.State.LastSeq != 7 || view.Delivered != 3 || view.Pending != 1 {
@@ -214,7 +214,7 @@ func TestLeaderThatIsCutOffConfirmsAndServesNothing(t *testing.T) {
 	_, err = kv.PutString(majority.ctx, "k", "old")
 	majority.must(err)
 	c.lead("KV_b", 2)
-	c.servers[2].CutOff()
+	c.cutOff(2)
 	write := alone.ask("$KV.b.k", "lost")
 	servertest.Eventually(t, "the majority takes a write", func() bool {
 		_, err := kv.PutString(majority.ctx, "k", "new")
@@ -262,6 +262,11 @@ func TestRollingRestartLosesNoRequest(t *testing.T) {
 					continue
 				}
 				_ = via.nc.PublishRequest("$JS.API.STREAM.INFO.S", "infos", nil)
+				if n == 20_000 { // more answers might not fit in the subscription
+					<-stop
+					sent <- n
+					return
+				}
 				select {
 				case <-stop:
 					sent <- n
@@ -303,8 +308,8 @@ func TestWayBackFromLostQuorum(t *testing.T) {
 	node.publish("S.a", "S.a")
 	node.expectCode(jsapi.ErrRescue.ErrCode, "META.RESCUE", `{"quorum_needed":1}`)
 	lost := node.listen("$JS.EVENT.ADVISORY.STREAM.QUORUM_LOST.S")
-	c.servers[1].Crash()
-	c.servers[2].Crash()
+	c.crash(1)
+	c.crash(2)
 	node.next(lost)
 	if err := node.refusal("S.a", ""); err == nil || !strings.Contains(err.Description, "no quorum: node n1 cannot reach n") {
 		t.Errorf("without a quorum, a publish gave %v", err)

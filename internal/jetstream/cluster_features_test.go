@@ -41,7 +41,7 @@ func TestCountersBatchesAndSchedulesThroughAFollower(t *testing.T) {
 	c.expectAck(c.offer("S.brief", "", "TTL", "1s"), jsapi.PubAck{Seq: 6})
 	c.expectAck(c.offer("S.tick", "", "Schedule", "@every 1s", "Schedule-Target", "S.out"), jsapi.PubAck{Seq: 7})
 
-	cluster.servers[2].Crash()
+	cluster.crash(2)
 	for _, name := range []string{"N", "S"} {
 		cluster.lead(name, 1)
 	}
@@ -108,7 +108,7 @@ func TestCopiesSurviveTheDeathOfALeader(t *testing.T) {
 				}
 				const each = 1500
 				c.flood("O", 0, each, 100)
-				cluster.servers[2].Crash()
+				cluster.crash(2)
 				for _, name := range victims {
 					cluster.lead(name, 1)
 				}

@@ -8,6 +8,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/dotbus/dotbus/internal/cluster"
+	"github.com/dotbus/dotbus/internal/server"
 	"github.com/dotbus/dotbus/internal/servertest"
 )
 
@@ -17,6 +19,7 @@ type nodes struct {
 	servers servertest.Cluster
 	on      []*client
 	options []nats.Option
+	gone    map[*server.Server]bool // those that were cut off
 }
 
 func startNodes(t *testing.T, n int, conf string, options ...nats.Option) *nodes {
@@ -27,7 +30,7 @@ func startNodes(t *testing.T, n int, conf string, options ...nats.Option) *nodes
 
 func connectAll(t *testing.T, servers servertest.Cluster, options ...nats.Option) *nodes {
 	t.Helper()
-	c := &nodes{t: t, servers: servers, options: options}
+	c := &nodes{t: t, servers: servers, options: options, gone: map[*server.Server]bool{}}
 	servers.WaitStreams()
 	for _, s := range servers {
 		c.on = append(c.on, connect(t, s, options...))
@@ -48,17 +51,29 @@ func (c *nodes) rejoin(i, seed int) {
 	servertest.Eventually(c.t, "the node has rejoined", func() bool { return c.servers[i].JetStream().Joined() == nil })
 }
 
-// describe returns a stream's info, once it has a leader.
-func (c *nodes) describe(stream string) (info *jetstream.StreamInfo) {
+// cutOff ends node i's links, and waits until the others know. What they send it before then gets no answer.
+func (c *nodes) cutOff(i int) {
 	c.t.Helper()
-	servertest.Eventually(c.t, stream+" has a leader", func() bool {
-		s, err := c.on[0].js.Stream(c.on[0].ctx, stream)
-		if err == nil {
-			info = s.CachedInfo()
-		}
-		return err == nil
-	})
-	return info
+	c.servers[i].CutOff()
+	for j, s := range c.servers {
+		servertest.Eventually(c.t, s.Name()+" misses the node", func() bool {
+			return j == i || c.gone[s.Server] || !slices.ContainsFunc(s.Mesh().Nodes(), func(n cluster.Node) bool { return n.Name == c.servers[i].Name() })
+		})
+	}
+	c.gone[c.servers[i].Server] = true
+}
+
+// crash stops node i with no word to the others.
+func (c *nodes) crash(i int) {
+	c.t.Helper()
+	c.cutOff(i)
+	c.on[i].must(c.servers[i].Shutdown())
+}
+
+// describe returns a stream's info, once it has a leader.
+func (c *nodes) describe(stream string) *jetstream.StreamInfo {
+	c.t.Helper()
+	return c.on[0].awaitStream(stream, "has a leader", func(*jetstream.StreamInfo) bool { return true })
 }
 
 // lead makes node i the stream's leader.

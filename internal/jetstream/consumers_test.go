@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/servertest"
 )
 
@@ -140,7 +141,11 @@ func TestInactiveConsumersAreRemoved(t *testing.T) {
 	c.stream(jetstream.StreamConfig{Name: "S"})
 	listening, deleted := c.listen("push"), c.listen("$JS.EVENT.ADVISORY.CONSUMER.DELETED.S.*")
 	create := func(name, more string) {
-		c.expectCode(0, "CONSUMER.CREATE.S."+name, `{"stream_name":"S","config":{"inactive_threshold":200000000`+more+`}}`)
+		// It may be gone again before it can be described.
+		err := c.call("CONSUMER.CREATE.S."+name, `{"stream_name":"S","config":{"inactive_threshold":200000000`+more+`}}`)
+		if err != nil && !err.Is(jsapi.ErrConsumerNotFound) {
+			t.Fatal(err)
+		}
 	}
 	expectDeleted := func(name string) {
 		if m := c.next(deleted); !strings.HasSuffix(m.Subject, name) {

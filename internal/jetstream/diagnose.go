@@ -1,7 +1,6 @@
 package jetstream
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,25 +18,6 @@ const oldestListed = 10
 
 // betweenPulls is how long a worker may be away, as between two fetches, and still count as pulling.
 const betweenPulls = 2 * time.Second
-
-// Diagnose says whether a consumer is moving, and if not then why. It is what
-// $DOTBUS.API.CONSUMER.DIAGNOSE answers, with no limit on what may be read.
-func (s *Service) Diagnose(accountName, streamName, consumer string) (*jsapi.Diagnosis, error) {
-	s.reconciling.Lock()
-	a := s.accounts[accountName]
-	s.reconciling.Unlock()
-	if a == nil || !a.enabled() {
-		return nil, jsapi.ErrNotEnabledForAccount
-	}
-	if err := cmp.Or(jsapi.CheckStreamName(streamName), jsapi.CheckConsumerName(consumer)); err != nil {
-		return nil, err
-	}
-	d, err := s.leaders.diagnose(a, streamName, consumer, noBody{})
-	if err != nil {
-		return nil, err
-	}
-	return d, nil
-}
 
 func diagnoseConsumer(r *request, _ *noBody) (*jsapi.Diagnosis, *jsapi.Error) {
 	c, err := r.shell()

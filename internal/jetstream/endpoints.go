@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	apiPrefix    = "$JS.API."
+	apiPrefix    = jsapi.APIPrefix + "."
 	pullEndpoint = "CONSUMER.MSG.NEXT"
 )
 

@@ -141,12 +141,13 @@ func (h *hosted) offerFast(out *broker.Batch, setup *setup, m *broker.Message, r
 
 // takeFast returns what the client is to hear at once, if anything. It needs staged.mu.
 func (h *hosted) takeFast(setup *setup, m *broker.Message, reply []byte, r *fastRequest, now time.Time) (news []byte, err *jsapi.Error) {
-	batch := h.staged.fast[batchKey{id: string(r.id), account: m.Origin.Account, user: m.Origin.User, inbox: string(r.inbox)}]
+	key := batchKey{id: string(r.id), account: m.Origin.Account, user: m.Origin.User, inbox: string(r.inbox)}
+	batch := h.staged.fast[key]
 	if batch == nil {
 		if r.place > 1 || r.op == fastPing {
 			return nil, jsapi.ErrBatchUnknown
 		}
-		if batch = h.openFast(r, m.Origin); batch == nil {
+		if batch = h.openFast(key, r); batch == nil {
 			return nil, jsapi.ErrBatchTooMany
 		}
 		if r.op == fastStart {
@@ -251,11 +252,10 @@ func (h *hosted) reportFast(out *broker.Batch, reply []byte, step *fastStep, err
 }
 
 // openFast returns a new batch, or nil if there are too many. It needs staged.mu.
-func (h *hosted) openFast(r *fastRequest, from *broker.Origin) *fastBatch {
+func (h *hosted) openFast(key batchKey, r *fastRequest) *fastBatch {
 	if len(h.staged.fast) >= maxFastPerStream || h.service.staged.fast.Load() >= maxFastPerServer {
 		return nil
 	}
-	key := batchKey{id: string(r.id), account: from.Account, user: from.User, inbox: string(r.inbox)}
 	batch := &fastBatch{batchKey: key, chain: rand.Uint64(), flow: r.flow, tolerant: r.tolerant}
 	batch.timer = time.AfterFunc(batchPatience, func() {
 		h.staged.mu.Lock()

@@ -93,6 +93,26 @@ func (h *hosted) read(messages *storage.Reader, reader *access.Reader, seq uint6
 	return m, jsapi.ErrStream.Withf("reading sequence %d: %v", seq, err)
 }
 
+// storedCopy is a message that owns its bytes.
+type storedCopy struct {
+	stream.Message
+	Seq  uint64
+	Time int64
+}
+
+// readWhole copies the one message that g names, if the reader may have it.
+func (h *hosted) readWhole(reader *access.Reader, g *jsapi.MsgGetRequest) (storedCopy, *jsapi.Error) {
+	var m storage.Message
+	messages, err := h.fetch(&m, reader, false, func(st *stream.State) uint64 { return locate(st, g) })
+	if err != nil {
+		return storedCopy{}, err
+	}
+	defer messages.Close()
+	return storedCopy{stream.Message{Subject: bytes.Clone(m.Subject), Header: bytes.Clone(m.Header), Payload: bytes.Clone(m.Payload)}, m.Seq, m.Time}, nil
+}
+
+func atSeq(seq uint64) *jsapi.MsgGetRequest { return &jsapi.MsgGetRequest{Seq: seq} }
+
 // mayAskFor judges the subject that a get names. Without this, being refused or
 // not would tell whether a message is there.
 func (h *hosted) mayAskFor(reader *access.Reader, g *jsapi.MsgGetRequest) *jsapi.Error {
@@ -114,15 +134,13 @@ func getMessage(r *request, in *jsapi.MsgGetRequest) (reply messageReply, err *j
 	if err := r.host.mayAskFor(reader, in); err != nil {
 		return reply, err
 	}
-	var m storage.Message
-	messages, err := r.host.fetch(&m, reader, false, func(st *stream.State) uint64 { return locate(st, in) })
+	m, err := r.host.readWhole(reader, in)
 	if err != nil {
 		return reply, err
 	}
-	defer messages.Close()
-	reply.Message = jsapi.StoredMsg{Subject: string(m.Subject), Seq: m.Seq, Data: bytes.Clone(m.Payload), Time: time.Unix(0, m.Time).UTC()}
+	reply.Message = jsapi.StoredMsg{Subject: string(m.Subject), Seq: m.Seq, Data: m.Payload, Time: time.Unix(0, m.Time).UTC()}
 	if !in.NoHeaders {
-		reply.Message.Header = bytes.Clone(m.Header)
+		reply.Message.Header = m.Header
 	}
 	return reply, nil
 }

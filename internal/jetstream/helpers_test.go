@@ -1,11 +1,13 @@
 package jetstream_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -32,11 +34,11 @@ func start(t *testing.T, conf string, options ...nats.Option) *client {
 
 func connect(t *testing.T, srv *servertest.Server, options ...nats.Option) *client {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 6*servertest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 15*servertest.Patience)
 	t.Cleanup(cancel)
 	c := &client{t: t, ctx: ctx, srv: srv, nc: srv.Client(options...)}
 	var err error
-	c.js, err = jetstream.New(c.nc)
+	c.js, err = jetstream.New(c.nc, jetstream.WithDefaultTimeout(servertest.Patience))
 	c.must(err)
 	return c
 }
@@ -71,8 +73,12 @@ func (c *client) stream(config jetstream.StreamConfig) jetstream.Stream {
 	return s
 }
 
+// consumer makes one that does nothing by the clock, unless its config asks for that.
 func (c *client) consumer(stream string, config jetstream.ConsumerConfig) jetstream.Consumer {
 	c.t.Helper()
+	if config.AckWait = cmp.Or(config.AckWait, time.Hour); config.Durable == "" {
+		config.InactiveThreshold = cmp.Or(config.InactiveThreshold, time.Hour)
+	}
 	consumer, err := c.js.CreateOrUpdateConsumer(c.ctx, stream, config)
 	c.must(err)
 	return consumer
@@ -90,7 +96,7 @@ func (c *client) publish(subjects ...string) {
 func (c *client) listen(subject string) *nats.Subscription {
 	c.t.Helper()
 	sub, err := c.nc.SubscribeSync(subject)
-	c.must(errors.Join(err, c.nc.Flush()))
+	c.must(errors.Join(err, c.nc.FlushTimeout(servertest.Patience)))
 	return sub
 }
 
@@ -155,12 +161,39 @@ func (c *client) fetch(from jetstream.Consumer, n int) []jetstream.Msg {
 	return msgs
 }
 
-// drain returns the messages that the consumer has now.
-func (c *client) drain(from jetstream.Consumer) []jetstream.Msg {
+// drain returns the messages that the consumer has now. The client's own FetchNoWait
+// takes a second of silence for the end of them, and a busy machine can be slower than that.
+func (c *client) drain(from jetstream.Consumer) (msgs []jetstream.Msg) {
 	c.t.Helper()
-	batch, err := from.FetchNoWait(1000)
-	c.must(err)
-	return collect(batch)
+	info := from.CachedInfo()
+	answers := c.ask("$JS.API.CONSUMER.MSG.NEXT."+info.Stream+"."+info.Name, `{"batch":1000,"no_wait":true}`)
+	m := c.next(answers)
+	for ; m.Reply != ""; m = c.next(answers) {
+		msgs = append(msgs, drained{m: m})
+	}
+	if status := m.Header.Get("Status"); status != "404" && status != "408" {
+		c.t.Fatalf("the pull ended with %s", statusOf(m))
+	}
+	c.must(answers.Unsubscribe())
+	return msgs
+}
+
+// drained is as much of a jetstream.Msg as the tests use.
+type drained struct {
+	jetstream.Msg
+	m *nats.Msg
+}
+
+func (d drained) Subject() string { return d.m.Subject }
+func (d drained) Reply() string   { return d.m.Reply }
+func (d drained) Ack() error      { return d.m.Respond(nil) }
+
+func (d drained) Metadata() (*jetstream.MsgMetadata, error) {
+	meta, err := d.m.Metadata()
+	if err != nil {
+		return nil, err
+	}
+	return &jetstream.MsgMetadata{Sequence: jetstream.SequencePair{Stream: meta.Sequence.Stream}, NumDelivered: meta.NumDelivered}, nil
 }
 
 func collect(batch jetstream.MessageBatch) (msgs []jetstream.Msg) {

@@ -89,6 +89,16 @@ func newSetup(entry *catalog.Stream) *setup {
 	return s
 }
 
+// storedAs returns the subject under which the stream stores what is published on name.
+func (s *setup) storedAs(name string) []byte {
+	if s.transform != nil {
+		if renamed, matched := s.transform.Append(nil, []byte(name)); matched {
+			return renamed
+		}
+	}
+	return []byte(name)
+}
+
 func specOf(entry *catalog.Stream) replica.Spec {
 	return replica.Spec{
 		Memory: entry.Config.Storage == jsapi.MemoryStorage, Async: entry.Config.PersistMode == jsapi.PersistAsync && !entry.Restoring,

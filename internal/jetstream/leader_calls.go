@@ -7,7 +7,6 @@ type leaderCalls struct {
 	storeLetters leaderCall[storeLettersCall, storeLettersReply]
 	onward       leaderCall[[]byte, map[string]string]
 	revive       leaderCall[reviveCall, success]
-	diagnose     leaderCall[noBody, *jsapi.Diagnosis]
 
 	clientNames procedure[clientsOf, map[uint64]string] // asked of any node
 }
@@ -17,7 +16,6 @@ func (s *Service) declareLeaderCalls() {
 		storeLetters: declareAtLeader(s, "store_letters", storeLetters),
 		onward:       declareAtLeader(s, "onward_letters", onwardLetters),
 		revive:       declareAtLeader(s, "revive_letter", reviveLetter),
-		diagnose:     declareAtLeader(s, "diagnose", diagnoseConsumer),
 		clientNames:  declare(&s.calls, "client_names", s.clientNames),
 	}
 }
@@ -32,7 +30,7 @@ type addressed[In any] struct {
 }
 
 func declareAtLeader[In, Out any](s *Service, name string, f func(*request, *In) (Out, *jsapi.Error)) leaderCall[In, Out] {
-	p := declare(&s.calls, name, func(call addressed[In]) (out Out, err *jsapi.Error) {
+	p := declareAs(&s.calls, name, asGob, func(call addressed[In]) (out Out, err *jsapi.Error) {
 		h := s.byID(call.Stream)
 		if h == nil {
 			return out, errNotLeader

@@ -1,7 +1,6 @@
 package jetstream
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
 	"time"
@@ -10,7 +9,6 @@ import (
 	"github.com/dotbus/dotbus/internal/jetstream/access"
 	"github.com/dotbus/dotbus/internal/jetstream/letter"
 	"github.com/dotbus/dotbus/internal/jsapi"
-	"github.com/dotbus/dotbus/internal/storage"
 	"github.com/dotbus/dotbus/internal/stream"
 )
 
@@ -161,7 +159,7 @@ func (p *posting) send() (int, *jsapi.Error) {
 
 // write reads a message and makes a letter of it.
 func (p *posting) write(l stream.GivenUp) (stream.Message, *jsapi.Error) {
-	m, err := p.c.h.readWhole(p.rights.Reader(p.c.h.bus(), p.c.h.name), l.Seq)
+	m, err := p.c.h.readWhole(p.rights.Reader(p.c.h.bus(), p.c.h.name), atSeq(l.Seq))
 	if err != nil {
 		return stream.Message{}, err
 	}
@@ -198,84 +196,4 @@ func (a *account) capturer(subject string) (*catalog.Stream, *jsapi.Error) {
 		return nil, jsapi.ErrConsumerCreate.Withf("no stream captures %q", subject)
 	}
 	return entry, nil
-}
-
-// storedAs returns the subject under which the stream stores what is published on name.
-func (s *setup) storedAs(name string) []byte {
-	if s.transform != nil {
-		if renamed, matched := s.transform.Append(nil, []byte(name)); matched {
-			return renamed
-		}
-	}
-	return []byte(name)
-}
-
-type storeLettersCall struct {
-	Sender, Subject string
-	Letters         []sealedLetter
-}
-
-type sealedLetter struct {
-	Ticket          int64
-	Header, Payload []byte
-}
-
-type storeLettersReply struct {
-	Stored  int // the first so many
-	Refusal *jsapi.Error
-}
-
-// storeLetters runs at the target's leader.
-func storeLetters(r *request, in *storeLettersCall) (reply storeLettersReply, _ *jsapi.Error) {
-	h, setup := r.host, r.host.setup.Load()
-	name, outcomes := setup.storedAs(in.Subject), make(chan stream.Outcome, len(in.Letters))
-	mark, offered := stream.Postmark{Sender: in.Sender}, 0
-	for _, l := range in.Letters {
-		mark.After, mark.Ticket = mark.Ticket, l.Ticket
-		m := stream.Message{Subject: name, Header: l.Header, Payload: l.Payload}
-		if reply.Refusal = h.offerOwn(setup, m, outcomes, func(b *stream.Batch) { b.Letter(mark, m) }); reply.Refusal != nil {
-			break
-		}
-		offered++
-	}
-	for h.group.Kick(); reply.Stored < offered; reply.Stored++ {
-		outcome, err := await(r.service, outcomes)
-		if err != nil {
-			return reply, err
-		}
-		if outcome.Err != nil {
-			reply.Refusal = outcome.Err
-			break
-		}
-	}
-	return reply, nil
-}
-
-// offerOwn has add put a command that stores m in the open batch, if there is room for m.
-func (h *hosted) offerOwn(setup *setup, m stream.Message, outcome chan<- stream.Outcome, add func(*stream.Batch)) *jsapi.Error {
-	b, p, err := h.beginStoring(setup, len(m.Subject)+len(m.Header)+len(m.Payload))
-	if err != nil {
-		return err
-	}
-	p.waiters = append(p.waiters, waiter{b.Len(), func(o stream.Outcome) { outcome <- o }})
-	add(b)
-	h.group.End()
-	return nil
-}
-
-// storedCopy is a message that owns its bytes.
-type storedCopy struct {
-	stream.Message
-	Time int64
-}
-
-// readWhole copies the message at seq, if the reader may have it.
-func (h *hosted) readWhole(reader *access.Reader, seq uint64) (storedCopy, *jsapi.Error) {
-	var m storage.Message
-	messages, err := h.fetch(&m, reader, false, func(st *stream.State) uint64 { return locate(st, &jsapi.MsgGetRequest{Seq: seq}) })
-	if err != nil {
-		return storedCopy{}, err
-	}
-	defer messages.Close()
-	return storedCopy{stream.Message{Subject: bytes.Clone(m.Subject), Header: bytes.Clone(m.Header), Payload: bytes.Clone(m.Payload)}, m.Time}, nil
 }

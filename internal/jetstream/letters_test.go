@@ -1,6 +1,7 @@
 package jetstream_test
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
@@ -295,4 +296,22 @@ func TestARetryIsNotRepublished(t *testing.T) {
 	c.publish("jobs.b")
 	c.expectSeqs(c.fetch(c.bind("w"), 2), 2, 3)
 	c.expectHeard(seen, "seen.a", "seen.b")
+}
+
+func TestALargeLetterCrossesNodesAndComesBack(t *testing.T) {
+	cluster := startNodes(t, 3, "max_payload: 8MB")
+	c, payload := cluster.on[0], bytes.Repeat([]byte("a line\n"), 1<<20)
+	c.stream(jetstream.StreamConfig{Name: "JOBS", Retention: jetstream.WorkQueuePolicy})
+	c.stream(jetstream.StreamConfig{Name: "DEAD"})
+	cluster.awaitNodes("JOBS", "n1")
+	cluster.awaitNodes("DEAD", "n2")
+	c.queue("w", jetstream.ConsumerConfig{}, jsapi.DeadLetterKey, "DEAD")
+	_, err := c.js.Publish(c.ctx, "JOBS", payload)
+	c.must(err)
+	c.answer(c.fetch(c.bind("w"), 1)[0], "+TERM")
+	c.awaitLosses("w", func(l jsapi.Losses) bool { return l.DeadLettered == 1 })
+	c.expectOwnCode(0, "DEAD.RETRY.DEAD", 1)
+	if got := c.fetch(c.bind("w"), 1)[0].Data(); !bytes.Equal(got, payload) {
+		t.Errorf("%d other bytes came back", len(got))
+	}
 }

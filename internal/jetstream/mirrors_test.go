@@ -80,6 +80,8 @@ func (c *client) flood(subject string, first, end, size int) {
 			case <-ack.Ok():
 			case err := <-ack.Err():
 				c.must(err)
+			case <-c.ctx.Done():
+				c.t.Fatal("a publish was never answered")
 			}
 		}
 		acks = nil
@@ -122,7 +124,7 @@ func TestMirrorKeepsSequencesAndTimes(t *testing.T) {
 		if !all[2].Time.Equal(third.Time) || len(all[2].Header) > 0 {
 			t.Errorf("the copy is %+v, of %+v", all[2], third)
 		}
-		if m := c.awaitCount("ALL", 5).Mirror; m.Name != "O" || m.Lag != 0 || m.Active < 0 || m.Error != nil {
+		if m := c.awaitStream("ALL", "has no lag", func(i *jetstream.StreamInfo) bool { return i.Mirror.Lag == 0 }).Mirror; m.Name != "O" || m.Active < 0 || m.Error != nil {
 			t.Errorf("the mirror's info is %+v", m)
 		}
 		c.must(c.js.DeleteStream(c.ctx, "A"))

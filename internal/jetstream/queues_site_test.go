@@ -1,7 +1,6 @@
 package jetstream_test
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -63,12 +62,10 @@ func openCluster(t *testing.T, jobs jetstream.StreamConfig) *site {
 	leader := c.index(c.on[0].stream(jobs).CachedInfo().Cluster.Leader)
 	s := &site{client: c.on[(leader+1)%3], replicas: 3, doomed: c.servers[leader]}
 	s.upset = func() {
-		kill(s.doomed)
+		c.crash(leader)
 		for _, name := range []string{"JOBS", "DEAD"} {
 			servertest.Eventually(t, name+" has a new leader", func() bool {
-				ctx, cancel := context.WithTimeout(s.ctx, time.Second) // a request that was sent to the dead node is lost
-				defer cancel()
-				_, err := s.js.Stream(ctx, name)
+				_, err := s.js.Stream(s.ctx, name)
 				return err == nil || errors.Is(err, jetstream.ErrStreamNotFound)
 			})
 		}
@@ -76,18 +73,9 @@ func openCluster(t *testing.T, jobs jetstream.StreamConfig) *site {
 	return s
 }
 
-// kill stops a node with no word to the others.
-func kill(s *servertest.Server) {
-	_ = s.Mesh().Close()
-	_ = s.Shutdown() // its test's cleanup reports a failure
-}
-
 func (c *client) queue(name string, config jetstream.ConsumerConfig, settings ...string) {
 	c.t.Helper()
 	config.Durable, config.Metadata = name, map[string]string{}
-	if config.AckWait == 0 {
-		config.AckWait = time.Hour
-	}
 	for i := 0; i < len(settings); i += 2 {
 		config.Metadata[settings[i]] = settings[i+1]
 	}

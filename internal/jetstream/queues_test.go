@@ -187,9 +187,6 @@ func TestWhyAConsumerIsNotMoving(t *testing.T) {
 		if m := d.Oldest[0]; len(d.Oldest) != 2 || m.Subject != "jobs.a" || m.Age <= 0 || m.Deliveries != 1 || m.Holder.Conn != conn || !s.severs && m.Holder.Server != node {
 			t.Errorf("the oldest are %+v, held by %v", d.Oldest, m.Holder)
 		}
-		if direct, err := s.srv.JetStream().Diagnose("$G", "JOBS", "full"); err != nil || direct.Cause != d.Cause {
-			t.Errorf("asked in the process: %+v, %v", direct, err)
-		}
 	})
 }
 

@@ -3,7 +3,6 @@ package jetstream
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -54,9 +53,8 @@ func (s *Service) Report(detail Detail) Report {
 	if free, err := s.node.Store().Free(); report.MaxStore < 0 && err == nil { // the disk is the limit
 		report.MaxStore = s.usage[jsapi.FileStorage].stored.Load() + free
 	}
-	s.reconciling.Lock()
-	accounts := slices.SortedFunc(maps.Values(s.accounts), func(a, b *account) int { return cmp.Compare(a.name, b.name) })
-	s.reconciling.Unlock()
+	accounts := s.allAccounts()
+	slices.SortFunc(accounts, func(a, b *account) int { return cmp.Compare(a.name, b.name) })
 	for _, a := range accounts {
 		if a.enabled() {
 			report.Accounts = append(report.Accounts, a.report(detail))

@@ -1,12 +1,10 @@
 package jetstream
 
 import (
-	"bytes"
 	"time"
 
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/jsapi"
-	"github.com/dotbus/dotbus/internal/storage"
 	"github.com/dotbus/dotbus/internal/stream"
 )
 
@@ -96,13 +94,13 @@ func (s *scheduler) turn() {
 
 // fire adds one firing to the open batch, and returns the size of its message.
 func (h *hosted) fire(due stream.Due) (int, *jsapi.Error) {
-	schedule, err := h.copyOf(func(*stream.State) uint64 { return due.Seq })
+	schedule, err := h.readWhole(nil, atSeq(due.Seq))
 	if err != nil {
 		return 0, err
 	}
 	sample := schedule
 	if wants, _ := stream.ReadScheduling(schedule.Header); wants.Source != nil {
-		last, err := h.copyOf(func(st *stream.State) uint64 { return st.LastOn(wants.Source) })
+		last, err := h.readWhole(nil, &jsapi.MsgGetRequest{LastFor: string(wants.Source)})
 		if err == nil {
 			sample = last
 		} else if !err.Is(jsapi.ErrMsgNotFound) {
@@ -114,17 +112,7 @@ func (h *hosted) fire(due stream.Due) (int, *jsapi.Error) {
 	if err != nil {
 		return 0, err
 	}
-	b.Fire(due, schedule, sample, time.Now().UnixNano())
+	b.Fire(due, &schedule.Message, &sample.Message, time.Now().UnixNano())
 	h.group.End()
 	return size, nil
-}
-
-func (h *hosted) copyOf(find func(*stream.State) uint64) (*stream.Message, *jsapi.Error) {
-	var m storage.Message
-	messages, err := h.fetch(&m, nil, false, find)
-	if err != nil {
-		return nil, err
-	}
-	defer messages.Close()
-	return &stream.Message{Subject: bytes.Clone(m.Subject), Header: bytes.Clone(m.Header), Payload: bytes.Clone(m.Payload)}, nil
 }

@@ -278,7 +278,7 @@ func TestDomain(t *testing.T) {
 	if c.must(err); ack.Domain != "hub" {
 		t.Errorf("acknowledged with %+v", ack)
 	}
-	c.expectSeqs(c.drain(c.consumer("S", jetstream.ConsumerConfig{FilterSubject: "s.*"})), 1)
+	c.expectSeqs(c.fetch(c.consumer("S", jetstream.ConsumerConfig{FilterSubject: "s.*"}), 1), 1)
 	kv, err := c.js.CreateKeyValue(c.ctx, jetstream.KeyValueConfig{Bucket: "b"})
 	c.must(err)
 	_, err = kv.Put(c.ctx, "key", nil)
@@ -319,7 +319,8 @@ func TestRestart(t *testing.T) {
 	c.stream(jetstream.StreamConfig{Name: "S", AllowDirect: true})
 	c.publish("S", "S", "S", "S")
 	msgs := c.fetch(c.consumer("S", jetstream.ConsumerConfig{Durable: "C"}), 4)
-	c.must(errors.Join(msgs[0].Ack(), msgs[2].Ack(), msgs[1].Nak(), msgs[3].Nak(), c.nc.Flush()))
+	c.must(errors.Join(msgs[0].Ack(), msgs[2].Ack(), msgs[1].Nak(), msgs[3].Nak()))
+	c.expectCode(0, "CONSUMER.INFO.S.C", "") // which waits for those
 	for range 2 {
 		c.srv.Restart()
 	}

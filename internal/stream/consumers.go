@@ -5,7 +5,6 @@ import (
 	"math"
 	"reflect"
 	"slices"
-	"time"
 
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/stream/index"
@@ -71,99 +70,6 @@ func (s *State) dropLocal() {
 			s.deleteConsumer(s.byID[id])
 		}
 	}
-}
-
-// runOnConsumer decodes and carries out a command that concerns one consumer.
-func (s *State) runOnConsumer(d *decoder, out *Outcome) {
-	if out.Op == OpPutConsumer {
-		action, quota := jsapi.ConsumerAction(d.AtMost(uint64(jsapi.UpdateOnly))), int(min(d.Number(), math.MaxInt32))
-		if config := readConsumerConfig(&d.Reader); d.ok() {
-			out.Consumer, out.Err = s.putConsumer(config, action, quota, d.local)
-		}
-		return
-	}
-	out.Consumer = ConsumerID(d.Number())
-	switch out.Op {
-	case OpAck:
-		if seq := d.Number(); s.target(d, out) {
-			s.recent.ack(seq)
-		}
-	case OpDeliver:
-		bounded := func() int { return int(min(d.Number(), math.MaxInt32)) }
-		demand := Demand{MaxMsgs: bounded(), MaxBytes: bounded(), Overhead: bounded(), Soft: d.Number() != 0, NotAfter: int64(d.Number())}
-		if demand.Shares = s.readShares(&d.Reader); s.target(d, out) {
-			from := s.recent.next
-			out.Count, out.Stop = s.recent.deliver(demand)
-			out.Passed = out.Count == 0 && s.recent.next > from
-		}
-	case OpNak:
-		if seq, delay := d.Number(), time.Duration(d.AtMost(math.MaxInt64)); s.target(d, out) {
-			s.recent.nak(seq, delay)
-		}
-	case OpProgress:
-		if seq := d.Number(); s.target(d, out) {
-			s.recent.progress(seq)
-		}
-	case OpTerm:
-		if seq, reason := d.Number(), d.Bytes(); s.target(d, out) {
-			s.recent.term(seq, reason)
-		}
-	case OpUndeliver:
-		if seq, count := d.Number(), d.Number(); s.target(d, out) {
-			s.recent.undeliver(seq, count)
-		}
-	case OpRequeue:
-		if worker := readWorker(&d.Reader, Worker{}); s.target(d, out) {
-			out.Count = s.recent.requeue(worker)
-		}
-	case OpDismiss:
-		if seq := d.Number(); s.target(d, out) {
-			out.Err = s.recent.dismiss(seq)
-		}
-	case OpRevive:
-		if seq, stored := d.Number(), int64(d.Number()); s.target(d, out) {
-			out.Err = s.recent.revive(seq, stored)
-		}
-	case OpPosted:
-		if seq, ticket, stored := d.Number(), int64(d.Number()), d.Number() != 0; s.target(d, out) {
-			s.recent.posted(seq, ticket, stored)
-		}
-	case OpResubmit:
-		m := incoming{id: d.Bytes(), retry: true}
-		if d.message(&m); s.target(d, out) {
-			s.recent.resubmit(&m, out)
-		}
-	case OpDeleteConsumer:
-		if s.target(d, out) {
-			s.deleteConsumer(s.recent)
-		}
-	case OpPauseConsumer:
-		if until := int64(d.AtMost(math.MaxInt64)); s.target(d, out) {
-			s.recent.pause(until)
-		}
-	case OpResetConsumer:
-		if seq := d.Number(); s.target(d, out) {
-			out.Seq, out.Err = s.recent.reset(seq)
-		}
-	case OpImportConsumer:
-		if p := readJSON[Progress](&d.Reader); s.target(d, out) {
-			s.recent.adopt(p)
-		}
-	default:
-		d.Require(false)
-	}
-}
-
-// target makes s.recent the consumer that a command names, ready to be changed.
-func (s *State) target(d *decoder, out *Outcome) bool {
-	c := s.ConsumerByID(out.Consumer)
-	if c == nil || c.id.Local() != d.local || !d.ok() {
-		out.Err = jsapi.ErrConsumerNotFound
-		return false
-	}
-	c.catchUp()
-	c.changed()
-	return true
 }
 
 func (s *State) putConsumer(config *jsapi.ConsumerConfig, action jsapi.ConsumerAction, quota int, local bool) (ConsumerID, *jsapi.Error) {

@@ -75,22 +75,6 @@ func ProposalOf(entry []byte) uint64 {
 	return binary.LittleEndian.Uint64(commands[9:])
 }
 
-// decoder reads the commands of one entry.
-type decoder struct {
-	flat.Reader
-	payloads flat.Reader
-	local    bool
-	warmed   int // publishes to come for which the index is in cache
-}
-
-func (d *decoder) ok() bool { return d.Err() == nil }
-
-func (d *decoder) message(m *incoming) {
-	m.subject, m.header = d.Bytes(), d.Bytes()
-	m.payload, m.crc = d.payloads.Take(d.Number()), d.Uint32()
-	d.Require(len(m.subject) > 0 && d.payloads.Err() == nil)
-}
-
 // Apply does what has fallen due by the entry's time, runs its commands, and
 // describes the result in fx. An error means that the entry is malformed or
 // needs newer rules. It may be partly applied, so the State must be given up.
@@ -134,104 +118,6 @@ func (s *State) apply(entry []byte, fx *Effects, local bool) error {
 		return fmt.Errorf("stream entry, command %d: %w", len(fx.Outcomes), d.Err())
 	}
 	return nil
-}
-
-// run decodes one command and carries it out.
-func (s *State) run(d *decoder, out *Outcome) {
-	switch out.Op {
-	case OpPublish:
-		if d.warmed == 0 && s.msgs.Cold() {
-			d.warmed = s.warm(*d)
-		}
-		d.warmed = max(d.warmed-1, 0)
-		var m incoming
-		if d.message(&m); s.accepts(d, out) {
-			s.publish(&m, out)
-		}
-	case OpCopy:
-		from := Origin{Seq: d.Number(), Time: int64(d.Number()), At: Place{d.Number(), int64(d.Number())}, After: d.Number()}
-		if key := d.Bytes(); string(key) != s.lastSource {
-			s.lastSource = string(key)
-		}
-		from.Source = s.lastSource
-		total, m := d.Bytes(), incoming{}
-		if d.message(&m); s.accepts(d, out) {
-			s.copy(from, total, &m, out)
-		}
-	case OpPublishInChain:
-		chain, m := d.Number(), incoming{}
-		if d.message(&m); s.accepts(d, out) {
-			s.publishInChain(chain, &m, out)
-		}
-	case OpEndChain:
-		if chain := d.Number(); s.accepts(d, out) {
-			s.endChain(chain)
-		}
-	case OpAtomic:
-		messages := make([]incoming, d.Count(8))
-		for i := range messages {
-			d.message(&messages[i])
-		}
-		if s.accepts(d, out) {
-			s.publishAll(messages, out)
-		}
-	case OpFire:
-		due, next := Due{Seq: d.Number(), At: int64(d.Number())}, int64(d.Number())
-		var m *incoming
-		if d.Number() != 0 {
-			m = new(incoming)
-			d.message(m)
-		}
-		if s.accepts(d, out) {
-			s.fire(due, next, m, out)
-		}
-	case OpLetter:
-		mark, m := Postmark{Ticket: int64(d.Number()), After: int64(d.Number()), Sender: string(d.Bytes())}, incoming{}
-		if d.message(&m); s.accepts(d, out) {
-			s.storeLetter(mark, &m, out)
-		}
-	case OpLose:
-		if seq := d.Number(); s.accepts(d, out) {
-			s.lose(seq)
-		}
-	case OpSkipTo:
-		if last := d.Number(); s.accepts(d, out) {
-			out.Err = s.skipTo(last)
-		}
-	case OpSetPlaces:
-		if places := readJSON[map[string]Place](&d.Reader); s.accepts(d, out) {
-			s.sources = *places
-		}
-	case OpPurge:
-		if r := (jsapi.PurgeRequest{Seq: d.Number(), Keep: d.Number(), Filter: string(d.Bytes())}); s.accepts(d, out) {
-			out.Count, out.Err = s.purge(r)
-		}
-	case OpPurgeStep:
-		if from, end, filter := d.Number(), d.Number(), string(d.Bytes()); s.accepts(d, out) {
-			out.Count, out.Seq, out.Err = s.purgeStep(filter, from, end)
-		}
-	case OpDeleteMsg:
-		if seq, erase := d.Number(), d.Number() != 0; s.accepts(d, out) {
-			out.Seq, out.Err = seq, s.deleteMsg(seq, erase)
-		}
-	case OpSetConfig:
-		version, config := d.Number(), readJSON[jsapi.StreamConfig](&d.Reader)
-		if d.Require(!d.local); d.ok() {
-			s.setConfig(config, version)
-		}
-	case OpTick:
-	default:
-		s.runOnConsumer(d, out)
-	}
-}
-
-// accepts reports whether a command that changes the stream itself can go ahead.
-func (s *State) accepts(d *decoder, out *Outcome) bool {
-	d.Require(!d.local)
-	if s.config == nil {
-		out.Err = jsapi.ErrStreamNotFound
-	}
-	return d.ok() && out.Err == nil
 }
 
 func (s *State) setConfig(config *jsapi.StreamConfig, version uint64) {
