@@ -39,6 +39,10 @@ type Stream struct {
 	Nodes   []string `json:"nodes,omitempty"`
 	Founder uint64   `json:"founder,omitempty"`
 	Before  *Layout  `json:"before,omitempty"`
+	// Unstarted says that the group has yet to take a command, and Epoch rises
+	// each time it is founded again. See [Start].
+	Unstarted bool   `json:"unstarted,omitempty"`
+	Epoch     uint64 `json:"epoch,omitempty"`
 }
 
 // Bytes is an amount for each kind of storage, indexed by [jsapi.Storage].

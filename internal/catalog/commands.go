@@ -91,6 +91,8 @@ func (s *State) Apply(entry []byte) Result {
 		return s.delete(c.Stream.ID)
 	case c.Op == Restored, c.Op == Abandon:
 		return s.endRestore(c.Op, &c.Stream)
+	case c.Op == Start, c.Op == Refound:
+		return s.start(c.Op, &c.Stream)
 	case c.Op == Forget:
 		for _, id := range c.IDs {
 			delete(s.tombstones, id)

@@ -175,7 +175,7 @@ func (s *State) chooseFounder(st *Stream, nodes []string, c *Command) {
 		}
 	}
 	nodes[0], nodes[best] = nodes[best], nodes[0]
-	st.Founder = c.Site.find(nodes[0]).Run
+	st.Founder, st.Unstarted = c.Site.find(nodes[0]).Run, true
 }
 
 // revert puts a stream back where it was before its last move.

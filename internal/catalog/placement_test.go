@@ -75,3 +75,21 @@ func TestMoveAndRevert(t *testing.T) {
 		t.Error("the reservation did not move with the stream")
 	}
 }
+
+func TestOnlyOneFoundingStarts(t *testing.T) {
+	s := New()
+	create(s, siteOf(1, 2, 3), 2, 3, 0)
+	for i, step := range []struct {
+		op             Op
+		epoch, founder uint64
+		refused        bool
+	}{{Refound, 1, 7, false}, {Refound, 1, 8, true}, {Start, 0, 0, true}, {Start, 1, 0, false}, {Refound, 2, 8, true}} {
+		c := Command{Op: step.op, Stream: Stream{ID: 2, Epoch: step.epoch, Founder: step.founder}}
+		if r := s.Apply(c.Encode()); r.Conflict != step.refused {
+			t.Fatalf("step %d: %+v", i, r)
+		}
+	}
+	if st := s.ByID(2); st.Unstarted || st.Epoch != 1 || st.Founder != 7 || st.Version != 1 {
+		t.Errorf("the entry is %+v", st)
+	}
+}

@@ -102,7 +102,7 @@ func (s *setup) storedAs(name string) []byte {
 func specOf(entry *catalog.Stream) replica.Spec {
 	return replica.Spec{
 		Memory: entry.Config.Storage == jsapi.MemoryStorage, Async: entry.Config.PersistMode == jsapi.PersistAsync && !entry.Restoring,
-		Nodes: entry.Nodes, Founder: entry.Founder,
+		Nodes: entry.Nodes, Founder: entry.Founder, Unstarted: entry.Unstarted, Epoch: entry.Epoch,
 	}
 }
 

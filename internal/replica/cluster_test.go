@@ -18,12 +18,17 @@ import (
 func scenario(t *testing.T, nodes int, story func(w *world)) {
 	t.Helper()
 	for seed := range uint64(4) {
-		w := newWorld(seed, nodes)
-		var trace strings.Builder
-		w.trace = &trace
-		if problem := attempt(func() { story(w) }); problem != "" {
-			t.Fatalf("%s\nseed %d: %s", &trace, seed, problem)
-		}
+		tell(t, seed, nodes, story)
+	}
+}
+
+func tell(t *testing.T, seed uint64, nodes int, story func(w *world)) {
+	t.Helper()
+	w := newWorld(seed, nodes)
+	var trace strings.Builder
+	w.trace = &trace
+	if problem := attempt(func() { story(w) }); problem != "" {
+		t.Fatalf("%s\nseed %d: %s", &trace, seed, problem)
 	}
 }
 
@@ -323,20 +328,6 @@ func TestMovingAStream(t *testing.T) {
 				w.failf("the replicas are %v, not on %v", got, nodes)
 			}
 		}
-	})
-}
-
-func TestFounderDiesBeforeFounding(t *testing.T) {
-	scenario(t, 3, func(w *world) {
-		w.threeReplicas()
-		founder, nodes := w.servers[2], []string{"n3", "n1", "n2"}
-		l := &ledger{name: "B", id: randomID(w.rand.Uint64())}
-		entry := catalog.Stream{ID: l.id, Account: "A", Config: placed(l.name, nodes), Founder: founder.node.run}
-		founder.crash(false)
-		w.leader(CatalogID).propose(catalog.Command{Op: catalog.Create, Stream: entry})
-		w.run(time.Second)
-		founder.start()
-		w.verify(l)
 	})
 }
 

@@ -63,7 +63,7 @@ func (g *group) onRaft(from string, m *raftMessage) {
 		return
 	case len(m.Entries) > 0 && kind == pb.MsgApp && g.node.writer.bytes > maxUnsynced:
 		return // the disk is behind, and the leader will send them again
-	case kind == pb.MsgTimeoutNow && r.unfit(), kind == pb.MsgReadIndex && !r.established():
+	case kind == pb.MsgTimeoutNow && r.unfit(), kind == pb.MsgReadIndex && (!r.established() || r.awaitsStart()):
 		return
 	}
 	if r.members().find(m.GetFrom()) == nil {

@@ -75,9 +75,13 @@ func (g *group) host(spec Spec) {
 		return
 	}
 	n, first := g.node, !g.hosted
-	g.spec, g.hosted = spec, true
+	refounded := spec.Unstarted && spec.Epoch > g.spec.Epoch
+	if g.spec, g.hosted = spec, true; refounded && spec.Founder == n.run {
+		g.dropReplica()
+		g.founded = false
+	}
 	if g.rep == nil && !g.founded && (!n.clustered() || spec.Founder == n.run) {
-		g.found(0)
+		g.found(spec.Epoch)
 	} else if first || g.rep == nil {
 		g.ask()
 	}
@@ -108,7 +112,9 @@ func (g *group) wantedHere() bool {
 // follows anything that might change who leads.
 func (g *group) refresh() {
 	r := g.rep
-	should := r != nil && r.established() && r.abandoned == 0 && g.hosted && (g.node.phase == running || g.leading.Load()) && !r.tooFewVoters()
+	g.askToStart()
+	should := r != nil && r.established() && r.abandoned == 0 && g.hosted && (g.node.phase == running || g.leading.Load()) &&
+		!r.tooFewVoters() && !r.awaitsStart()
 	if should && r.transfer != nil {
 		g.accept(false)
 		should = g.leading.Load() && (len(g.flights) > 0 || g.waiting.Load() > 0) && !g.node.diskStuck()

@@ -230,6 +230,10 @@ type Spec struct {
 	Nodes []string
 	// Founder is the [Peer.Run] of the one of Nodes that starts a new group, and leads it first.
 	Founder uint64
+	// Unstarted holds commands back until the catalog has logged the group's start.
+	// Epoch is the earliest in which it may take them.
+	Unstarted bool
+	Epoch     uint64
 }
 
 // Host makes a stream known to this node, or gives it a new spec. Every node

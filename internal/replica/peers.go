@@ -153,6 +153,8 @@ func (g *group) receive(from string, m message) {
 		g.onDigest(m)
 	case *recoverMessage:
 		g.node.allowForce()
+	case *claimMessage:
+		g.onClaim(m)
 	}
 }
 

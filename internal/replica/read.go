@@ -60,7 +60,7 @@ func (g *group) startRead() {
 
 // askReads puts the reads to the leader, once there is one that knows what is committed.
 func (r *replica) askReads() {
-	if r.raft == nil || r.lead == 0 || r.leads() && !r.established() {
+	if r.raft == nil || r.lead == 0 || r.leads() && !r.established() || r.awaitsStart() {
 		return
 	}
 	for _, read := range r.group.reads {

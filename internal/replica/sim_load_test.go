@@ -68,16 +68,22 @@ func placed(name string, nodes []string) *jsapi.StreamConfig {
 	return &jsapi.StreamConfig{Name: name, Description: strings.Join(nodes, " ")}
 }
 
-// create adds a stream on the named nodes, the first of which founds it.
-func (w *world) create(name string, nodes ...string) *ledger {
+// plan describes a new stream on the named nodes, the first of which founds it.
+func (w *world) plan(name string, nodes ...string) (*ledger, catalog.Command) {
 	l := &ledger{name: name, id: randomID(w.rand.Uint64()), confirmed: map[uint64]string{}, deleting: map[uint64]bool{}}
 	entry := catalog.Stream{ID: l.id, Account: "A", Config: placed(name, nodes)}
 	if len(nodes) > 0 {
-		entry.Founder = w.server(nodes[0]).node.run
+		entry.Founder, entry.Unstarted = w.server(nodes[0]).node.run, true
 	}
+	return l, catalog.Command{Op: catalog.Create, Stream: entry}
+}
+
+// create adds such a stream, and waits until it has a leader.
+func (w *world) create(name string, nodes ...string) *ledger {
+	l, create := w.plan(name, nodes...)
 	w.await(10*time.Second, "a stream is created", func() error {
 		if s := w.leader(CatalogID); s != nil && s.entry(name) == nil {
-			s.propose(catalog.Command{Op: catalog.Create, Stream: entry})
+			s.propose(create)
 		}
 		if w.leader(l.id) == nil {
 			return errors.New("it has no leader")

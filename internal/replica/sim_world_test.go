@@ -382,7 +382,10 @@ func (s *server) host(entry *catalog.Stream) {
 		s.clients[entry.ID] = c
 	}
 	name := entry.Config.Name
-	c.stream = s.node.Host(entry.ID, Spec{Memory: name == memoryStream, Async: name == asyncStream, Nodes: strings.Fields(entry.Config.Description), Founder: entry.Founder}, c)
+	c.stream = s.node.Host(entry.ID, Spec{
+		Memory: name == memoryStream, Async: name == asyncStream, Nodes: strings.Fields(entry.Config.Description),
+		Founder: entry.Founder, Unstarted: entry.Unstarted, Epoch: entry.Epoch,
+	}, c)
 }
 
 // traceHandler prints a node's log in simulated time.

@@ -31,6 +31,7 @@ const (
 	kindChunk
 	kindDigest
 	kindRecover
+	kindClaim
 )
 
 // message is anything that nodes tell each other. Its one method both writes and
@@ -60,6 +61,8 @@ func newMessage(k kind) message {
 		return new(digestMessage)
 	case kindRecover:
 		return new(recoverMessage)
+	case kindClaim:
+		return new(claimMessage)
 	}
 	return nil
 }

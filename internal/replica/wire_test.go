@@ -34,6 +34,7 @@ func sampleMessages() []message {
 		&chunkMessage{replica: 1, messages: stored.data, index: 4, size: 5, state: []byte("state")},
 		&digestMessage{replica: 1, index: 2, sum: 3},
 		&recoverMessage{},
+		&claimMessage{epoch: 1, founder: 2},
 	}
 }
 
