@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -45,6 +46,7 @@ const (
 type saveState struct {
 	dirty   bool
 	compact bool // messages have been removed
+	erase   bool // and any of them may have been deleted securely
 	rewrite bool // the parts on disk belong to an earlier state
 	hasTail bool // there may be a tail part on disk
 }
@@ -118,12 +120,7 @@ func (r *replica) noteRemovals(fx *stream.Effects) {
 	for _, m := range fx.Removed {
 		n.saver.removed += int(m.Size)
 		if m.Erase {
-			r.messages.Erase(m.Seq)
-			n.saver.hurry(n.now)
-			if r.durable {
-				n.writer.retire = true
-				n.writeWithin(0)
-			}
+			r.erase(m.Seq)
 		}
 	}
 	if n.saver.removed >= maxRemoved && !r.durable {
@@ -203,8 +200,7 @@ func (r *replica) capture() capture {
 
 // checkpoint runs on its worker. What it stages survives a failure, and goes with the next one.
 func (n *Node) checkpoint(captures []capture, dropped []*replica, cluster uint64, end storage.Position) error {
-	staged := cluster != 0
-	if staged {
+	if cluster != 0 {
 		n.store.PutPart(nodeParts, clusterKey, formatClusterID(cluster))
 	}
 	for _, r := range dropped {
@@ -213,22 +209,18 @@ func (n *Node) checkpoint(captures []capture, dropped []*replica, cluster uint64
 		}
 		if r.durable {
 			n.store.DropGroup(storage.Group(r.id))
-			staged = true
 		}
 	}
 	for _, c := range captures {
 		// Files may want compressing or merging though nothing was removed.
 		if c.compact || c.replica.durable && c.replica.messages != nil {
-			c.replica.compact()
+			c.replica.compact(c.erase)
 		}
 		if c.replica.durable {
 			c.stage(n.store)
-			staged = true
 		}
 	}
-	if !staged && len(captures)+len(dropped) > 0 {
-		return nil // only memory streams had changed
-	}
+	// Even if only memory streams have changed, a failed commit or a retired journal may be waiting.
 	if err := n.store.Commit(end); err != nil {
 		return err
 	}
@@ -239,7 +231,7 @@ func (n *Node) checkpoint(captures []capture, dropped []*replica, cluster uint64
 	return nil
 }
 
-func (r *replica) compact() {
+func (r *replica) compact(erase bool) {
 	s := r.group.machine.(*Stream)
 	state := s.Lock()
 	current := s.rep == r
@@ -247,7 +239,12 @@ func (r *replica) compact() {
 	if !current {
 		return
 	}
-	if err := r.messages.Compact(liveness{s, state}); err != nil {
+	var err error
+	live := liveness{s, state}
+	if erase {
+		err = r.eraseRemoved(live)
+	}
+	if err = errors.Join(err, r.messages.Compact(live)); err != nil {
 		r.logger().Warn("a stream's files could not be compacted", "error", err)
 	}
 }

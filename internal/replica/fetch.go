@@ -75,6 +75,9 @@ type catchUp struct {
 	fetch     *fetch
 	restoring bool // Raft is halted until a checkpoint has its new state
 	unfed     int  // ticks that it has been blank with no fetch
+	// fetchedAt is an index at which none of the messages that it has fetched was
+	// removed yet. A restart makes it 0.
+	fetchedAt uint64
 }
 
 type fetch struct {
@@ -199,6 +202,9 @@ func (r *replica) takeMessages(m *chunkMessage) error {
 	if r.messages == nil {
 		return nil
 	}
+	if len(m.messages) > 0 && (r.messages.Last() == 0 || m.applied < r.fetchedAt) {
+		r.fetchedAt = m.applied
+	}
 	r.HolesUntil, r.Flawed = max(r.HolesUntil, m.applied), r.Flawed || m.partial
 	r.markDirty()
 	if m.partial {
@@ -234,6 +240,10 @@ func (r *replica) install(from string, data []byte) {
 	if at.Index <= r.hard.Commit {
 		return // the log has got there first
 	}
+	erase := r.skipsErasure(at)
+	if erase {
+		r.retireJournal()
+	}
 	r.restore(func() error {
 		g := r.group
 		g.mu.Lock()
@@ -241,7 +251,7 @@ func (r *replica) install(from string, data []byte) {
 		if err := g.machine.restore(parts); err != nil {
 			return err
 		}
-		r.at, r.Diverged, r.saving.rewrite = at, false, true
+		r.at, r.Diverged, r.saving.rewrite, r.saving.erase = at, false, true, erase
 		r.log.restart(at.Index, at.Term)
 		r.node.retained -= r.retained
 		r.retained = 0

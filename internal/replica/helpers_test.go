@@ -3,6 +3,7 @@ package replica
 import (
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -165,3 +166,29 @@ func eventually(t testing.TB, what string, holds func() bool) {
 		}
 	}
 }
+
+// hookSyncs returns a disk on which hook stands in for each sync of the files whose names have a prefix.
+func hookSyncs(fs storage.FS, prefix string, hook func(sync func() error) error) storage.FS {
+	return hookedFS{fs, prefix, hook}
+}
+
+type hookedFS struct {
+	storage.FS
+	prefix string
+	hook   func(sync func() error) error
+}
+
+type hookedFile struct {
+	storage.File
+	fs hookedFS
+}
+
+func (fs hookedFS) Open(name string, mode storage.Mode) (storage.File, error) {
+	f, err := fs.FS.Open(name, mode)
+	if err == nil && strings.HasPrefix(name, fs.prefix) {
+		f = hookedFile{f, fs}
+	}
+	return f, err
+}
+
+func (f hookedFile) Sync() error { return f.fs.hook(f.File.Sync) }

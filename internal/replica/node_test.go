@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -90,7 +91,7 @@ func TestMemoryStreamsStayOffTheDisk(t *testing.T) {
 	n := startSingle(t, fs)
 	c := n.open(testGroup, Spec{Memory: true})
 	expectContents(t, c.stream, map[uint64]string{n.must(c, publish("secret")).Seq: "secret"})
-	if err := n.Close(); err != nil || onDisk(t, fs, "secret") {
+	if err := n.Close(); err != nil || onDisk(fs, "secret") {
 		t.Fatalf("the message reached the disk, or Close failed: %v", err)
 	}
 	expectContents(t, startSingle(t, fs).open(testGroup, Spec{Memory: true}).stream, nil)
@@ -109,8 +110,7 @@ func files(fs *storage.MemFS, dir string) (names []string) {
 	return names
 }
 
-func onDisk(t *testing.T, fs *storage.MemFS, text string) (found bool) {
-	t.Helper()
+func onDisk(fs *storage.MemFS, text string) (found bool) {
 	for _, name := range files(fs, ".") {
 		_ = fs.Corrupt(name, func(data []byte) []byte { // the file may have gone meanwhile
 			found = found || bytes.Contains(data, []byte(text))
@@ -126,20 +126,26 @@ func TestSecureDeleteErasesEveryCopy(t *testing.T) {
 	c := n.open(testGroup, Spec{})
 	seq := n.must(c, publish("top secret")).Seq
 	kept := n.must(c, publish("public")).Seq
-	if !onDisk(t, fs, "top secret") {
+	if !onDisk(fs, "top secret") {
 		t.Fatal("a confirmed message is not on the disk")
 	}
 	n.must(c, func(b *stream.Batch) { b.DeleteMsg(seq, true) })
-	eventually(t, "the message is erased", func() bool { return !onDisk(t, fs, "top secret") })
+	eventually(t, "the message is erased", func() bool { return !onDisk(fs, "top secret") })
 	expectContents(t, c.stream, map[uint64]string{kept: "public"})
 }
 
 func TestFailedSyncIsAnsweredAndOutlived(t *testing.T) {
 	fs := storage.NewMemFS()
-	n := startSingle(t, fs)
+	var failing atomic.Bool
+	n := startSingle(t, hookSyncs(fs, "journal/", func(sync func() error) error {
+		if failing.Swap(false) {
+			return storage.ErrSyncFailed
+		}
+		return sync()
+	}))
 	c := n.open(testGroup, Spec{})
 	want := map[uint64]string{n.must(c, publish("before")).Seq: "before"}
-	fs.FailSyncs(1)
+	failing.Store(true)
 	if _, err := n.try(c, publish("doubtful")); !errors.Is(err, storage.ErrSyncFailed) {
 		t.Fatalf("a write whose sync failed got %v", err)
 	}
@@ -156,38 +162,23 @@ func TestFailedSyncIsAnsweredAndOutlived(t *testing.T) {
 	}
 }
 
-// stalledFS holds every sync while its lock is held.
-type stalledFS struct {
-	storage.FS
-	stall sync.RWMutex
-}
-
-type stalledFile struct {
-	storage.File
-	fs *stalledFS
-}
-
-func (fs *stalledFS) Open(name string, mode storage.Mode) (storage.File, error) {
-	f, err := fs.FS.Open(name, mode)
-	if err != nil {
-		return nil, err
-	}
-	return stalledFile{f, fs}, nil
-}
-
-func (f stalledFile) Sync() error {
-	f.fs.stall.RLock()
-	defer f.fs.stall.RUnlock()
-	return f.File.Sync()
+// stallable returns a disk that holds every sync while the lock is held.
+func stallable(fs storage.FS) (storage.FS, sync.Locker) {
+	var stall sync.RWMutex
+	return hookSyncs(fs, "", func(sync func() error) error {
+		stall.RLock()
+		defer stall.RUnlock()
+		return sync()
+	}), &stall
 }
 
 func TestPublishersWaitForASlowDisk(t *testing.T) {
-	fs := &stalledFS{FS: storage.NewMemFS()}
+	fs, stall := stallable(storage.NewMemFS())
 	n := startSingle(t, fs)
 	c := n.open(testGroup, Spec{})
 	var confirmed sync.WaitGroup
 	payload := strings.Repeat("x", 64<<10)
-	fs.stall.Lock()
+	stall.Lock()
 	for stuck := false; !stuck; {
 		confirmed.Add(1)
 		c.submit(publish(payload), func(_ stream.Outcome, err error) {
@@ -207,18 +198,18 @@ func TestPublishersWaitForASlowDisk(t *testing.T) {
 			stuck = true
 		}
 	}
-	fs.stall.Unlock()
+	stall.Unlock()
 	confirmed.Wait()
 	eventually(t, "nothing is pending", func() bool { return n.Stats().PendingBytes == 0 && c.stream.Backlogged() == nil })
 }
 
 func TestEntriesStayBoundedWhenNobodyWaits(t *testing.T) {
-	fs := &stalledFS{FS: storage.NewMemFS()}
+	fs, stall := stallable(storage.NewMemFS())
 	n := startSingle(t, fs)
 	c := n.open(testGroup, Spec{})
 	payload := strings.Repeat("x", 1<<20)
 	seqs := make(chan uint64, 32)
-	fs.stall.Lock()
+	stall.Lock()
 	for range cap(seqs) {
 		c.submit(func(b *stream.Batch) {
 			if b.Size() > maxBatch {
@@ -227,7 +218,7 @@ func TestEntriesStayBoundedWhenNobodyWaits(t *testing.T) {
 			publish(payload)(b)
 		}, func(o stream.Outcome, _ error) { seqs <- o.Seq })
 	}
-	fs.stall.Unlock()
+	stall.Unlock()
 	for want := range uint64(cap(seqs)) {
 		if got := <-seqs; got != want+1 {
 			t.Fatalf("message %d got sequence %d", want+1, got)
@@ -268,12 +259,12 @@ func TestJournalDamageBeyondRepairCostsOnlyItsEntries(t *testing.T) {
 
 func TestAsyncStreamsDoNotWaitForTheDisk(t *testing.T) {
 	mem := storage.NewMemFS()
-	fs := &stalledFS{FS: mem}
+	fs, stall := stallable(mem)
 	n := startSingle(t, fs)
 	c := n.open(testGroup, Spec{Async: true})
-	fs.stall.Lock()
+	stall.Lock()
 	want := map[uint64]string{n.must(c, publish("early")).Seq: "early"}
-	fs.stall.Unlock()
+	stall.Unlock()
 	eventually(t, "it is synced all the same", func() bool { return n.Stats().PendingBytes == 0 })
 	expectContents(t, startSingle(t, mem.Crash(rand.New(rand.NewPCG(5, 6)))).open(testGroup, Spec{}).stream, want)
 }

@@ -19,6 +19,8 @@ type position struct {
 	Membership *membership `json:"membership"`
 	// Used says that the machine has applied a command.
 	Used bool `json:"used,omitempty"`
+	// Erased is the index of the last entry that deleted a message securely.
+	Erased uint64 `json:"erased,omitempty"`
 }
 
 // condition is what is known to be wrong with a replica. It survives a restart.

@@ -62,26 +62,13 @@ func TestSimulationReplaysFromItsSeed(t *testing.T) {
 	}
 }
 
-// hastyFS plants the bug of confirming a write before it is synced: the
-// journal's syncs return at once, having done nothing.
-type hastyFS struct{ storage.FS }
-
-type hastyFile struct{ storage.File }
-
-func (hastyFile) Sync() error { return nil }
-
-func (fs hastyFS) Open(name string, mode storage.Mode) (storage.File, error) {
-	f, err := fs.FS.Open(name, mode)
-	if err == nil && strings.HasPrefix(name, "journal/") {
-		f = hastyFile{f}
-	}
-	return f, err
-}
-
+// The planted bug is that the journal's syncs return at once, having done nothing.
 func TestSimulationCatchesAnAckBeforeTheSync(t *testing.T) {
 	for seed := range uint64(200) {
 		w := chaoticWorld(seed)
-		w.disk = func(fs *storage.MemFS) storage.FS { return hastyFS{fs} }
+		w.disk = func(fs *storage.MemFS) storage.FS {
+			return hookSyncs(fs, "journal/", func(func() error) error { return nil })
+		}
 		problem := attempt(w.chaos)
 		if strings.Contains(problem, "was confirmed") && !strings.Contains(problem, "gave up") || strings.Contains(problem, "second message") {
 			t.Logf("seed %d: %s", seed, problem)

@@ -276,6 +276,11 @@ func (l liveness) lock() (unlock func()) {
 	}
 }
 
+func (l liveness) has(seq uint64) bool {
+	defer l.lock()()
+	return seq > l.state.LastSeq() || l.state.Has(seq)
+}
+
 func (l liveness) Usage(first, last uint64) (msgs, bytes uint64) {
 	defer l.lock()()
 	if last > l.state.LastSeq() {
