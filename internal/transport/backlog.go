@@ -92,16 +92,18 @@ func (c *Conn) Drained() <-chan struct{} {
 }
 
 // writePatiently repeats attempt, which waits for retryEvery at most, until it
-// writes something or the peer has had its chance.
+// writes something or the peer has had its chance. An attempt that took much
+// longer counts as a short one: a server that was paused must not blame the peer.
 func (c *Conn) writePatiently(p []byte, attempt func([]byte) (int, error)) (int, error) {
 	o := &c.out
-	for began := time.Now(); ; {
+	for waited := time.Duration(0); ; {
+		began := time.Now()
 		if n, err := attempt(p); n > 0 || err != nil {
 			o.stopped.Store(false)
 			return n, err
 		}
-		waited, deadline := time.Since(began), c.hub.options().WriteDeadline
-		switch {
+		waited += min(time.Since(began), 2*retryEvery)
+		switch deadline := c.hub.options().WriteDeadline; {
 		case o.aborted.Load(), o.closing.Load() && waited > closePatience:
 			return 0, net.ErrClosed
 		case waited > deadline:

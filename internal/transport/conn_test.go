@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -215,6 +216,25 @@ func TestWriteDeadline(t *testing.T) {
 		p.Flush()
 		if err := within(s.T, p.closed); !errors.Is(err, ErrSlowConsumer) {
 			s.Errorf("closed for %v", err)
+		}
+	})
+}
+
+func TestPausedServerDoesNotBlameThePeer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, attempts := newSite(t, Options{}).hub.newConn(TCP, nil), 0
+		n, err := c.writePatiently([]byte("x"), func(p []byte) (int, error) {
+			if attempts++; attempts == 1 {
+				time.Sleep(time.Hour)
+				return 0, nil
+			}
+			if c.out.stopped.Load() {
+				t.Error("the peer counts as stopped after one attempt")
+			}
+			return len(p), nil
+		})
+		if n != 1 || err != nil {
+			t.Errorf("wrote %d bytes, %v", n, err)
 		}
 	})
 }

@@ -65,11 +65,15 @@ func transferNow(call uintptr, fd int32, p []byte) (int, error) {
 	return -1, os.NewSyscallError("write", errno)
 }
 
-// pollNow returns how many sockets are ready. With no timeout and a valid
-// descriptor, the call cannot fail.
+// pollNow returns how many sockets are ready. With a valid descriptor only a signal
+// can make the call fail, and nothing would wake the loop for those that are ready.
 func pollNow(epoll uintptr, events []unix.EpollEvent) int {
-	n, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0) //nolint:gosec // a system call's buffer
-	return int(n)
+	for {
+		n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0) //nolint:gosec // a system call's buffer
+		if errno != unix.EINTR {
+			return int(n)
+		}
+	}
 }
 
 // pause adds or, with -1, removes a reason not to read.
