@@ -73,13 +73,6 @@ func (br *Broker) Accept(conn *transport.Conn) transport.Handler {
 	s.id = br.lastID
 	full := over(len(br.sessions)+1, set.Limits.MaxConnections)
 	if !full {
-		wait := set.Limits.PingInterval
-		if logins.Required() {
-			wait = set.loginTime(conn)
-		}
-		s.mu.Lock()
-		s.timer = time.AfterFunc(wait, s.tick)
-		s.mu.Unlock()
 		br.sessions[s.id] = s
 	}
 	br.mu.Unlock()
@@ -91,6 +84,13 @@ func (br *Broker) Accept(conn *transport.Conn) transport.Handler {
 		s.log(slog.LevelWarn, "connection refused", "reason", wire.TooManyConnections)
 		return nil
 	}
+	wait := set.Limits.PingInterval
+	if logins.Required() {
+		wait = set.loginTime(conn)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.timer = time.AfterFunc(wait, s.tick) // only now, so that nothing it sends precedes the INFO
 	return s
 }
 

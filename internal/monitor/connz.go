@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -48,7 +47,7 @@ func (c *connection) protocol() string {
 // closeReason uses nats-server's words for the reasons that alerts commonly match.
 func closeReason(err error) string {
 	switch {
-	case err == nil, errors.Is(err, io.EOF):
+	case err == nil, errors.Is(err, broker.ErrClientClosed):
 		return "Client Closed"
 	case errors.Is(err, transport.ErrSlowConsumer):
 		return "Slow Consumer"

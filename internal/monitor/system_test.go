@@ -188,8 +188,11 @@ func TestEvents(t *testing.T) {
 	ask(t, sys, "SERVER."+s.ID()+".KICK", fmt.Sprintf(`{"cid": %d}`, id)).has("error", "<nil>")
 	next(t, ofA).has("type", "io.nats.server.advisory.v1.client_disconnect", "sent.bytes", "3", "reason", "Kicked")
 	ask(t, sys, "SERVER.PING.CONNZ", `{"state": 1}`).has("data.total", "1", "data.connections.0.reason", "Kicked")
+	as(s, "a").Close()
+	next(t, ofA).has("type", "io.nats.server.advisory.v1.client_connect")
+	next(t, ofA).has("reason", "Client Closed")
 
-	if _, err := nats.Connect(s.URL(), nats.UserInfo("a", "wrong")); err == nil {
+	if _, err := nats.Connect(s.URL(), nats.UserInfo("a", "wrong"), nats.Timeout(servertest.Patience)); err == nil {
 		t.Fatal("a wrong password was accepted")
 	}
 	next(t, ofServer).has("reason", "Authentication Failure")
