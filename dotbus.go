@@ -134,7 +134,7 @@ func (s *Server) Reload() error {
 	})
 }
 
-// Done is closed when the server has stopped, by Stop or for a fault that Stop returns.
+// Done is closed when the server has stopped.
 func (s *Server) Done() <-chan struct{} { return s.node.Done() }
 
 // Stop writes out what is buffered, closes every connection and file, and returns when

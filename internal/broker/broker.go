@@ -17,6 +17,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/dotbus/dotbus/internal/config"
 	"github.com/dotbus/dotbus/internal/wire"
@@ -131,3 +132,7 @@ func (br *Broker) liveSessions() []*Session {
 	slices.SortFunc(all, func(a, b *Session) int { return cmp.Compare(a.id, b.id) })
 	return all
 }
+
+var clockStart = time.Now()
+
+func clock() time.Duration { return time.Since(clockStart) }

@@ -62,8 +62,3 @@ func stillTrusted(chains [][]*x509.Certificate, roots *x509.CertPool) bool {
 	}
 	return false
 }
-
-// mapsCertificates reports whether any port takes users' names from certificates.
-func mapsCertificates(opts *config.Options) bool {
-	return opts.TLS != nil && opts.TLS.VerifyAndMap || opts.WebSocket.TLS != nil && opts.WebSocket.TLS.VerifyAndMap
-}

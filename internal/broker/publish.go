@@ -101,10 +101,16 @@ func (s *Session) complain(b *Batch, why wire.Violation, attrs ...any) {
 	if t := b.incoming.trace; t != nil {
 		t.refuse(why)
 	}
-	if now := b.Now().Unix(); now != s.complainedAt {
-		s.complainedAt = now
+	if s.mayWarn(b) {
 		s.log(slog.LevelWarn, "message refused", append([]any{"reason", why}, attrs...)...)
 	}
+}
+
+// mayWarn lets the log hear of one of the client's messages in each second.
+func (s *Session) mayWarn(b *Batch) bool {
+	last := s.complainedAt
+	s.complainedAt = b.Now().Unix()
+	return s.complainedAt != last
 }
 
 // sayNoResponders answers a request that reached no one. Only the asker is told, and

@@ -28,7 +28,7 @@ func (set *settings) authenticator(kind transport.Kind) *auth.Authenticator {
 func newAuthenticator(opts *config.Options, noAuthUser string, tls *config.TLS) (*auth.Authenticator, error) {
 	return auth.New(auth.Config{
 		Users: opts.Users, Token: opts.Token, NoAuthUser: noAuthUser,
-		MapCertificates: tls != nil && tls.VerifyAndMap, MappedElsewhere: mapsCertificates(opts),
+		MapCertificates: tls != nil && tls.VerifyAndMap, MappedElsewhere: opts.MapsCertificates(),
 	})
 }
 

@@ -24,8 +24,7 @@ func (s *Session) admitUndeclared(b *Batch, r *route, m *Message) bool {
 		s.complain(b, wire.PublishDenied(m.Subject, refusedUndeclared))
 		return false
 	}
-	if now := b.Now().Unix(); now != s.complainedAt {
-		s.complainedAt = now
+	if s.mayWarn(b) {
 		s.log(slog.LevelWarn, "the schema does not declare this subject", "subject", string(m.Subject))
 	}
 	return true

@@ -91,7 +91,7 @@ func (d *decoder) finishUsers() {
 		o.NoAuthUser = AnonymousUser
 	}
 
-	mapsCertificates := o.mapsCertificates()
+	mapsCertificates := o.MapsCertificates()
 	if mapsCertificates && len(o.Users) == 0 {
 		d.errorf(d.places[cmp.Or(o.TLS, o.WebSocket.TLS)], "verify_and_map needs users to map certificates to")
 	}
@@ -141,12 +141,13 @@ func (d *decoder) checkLogins() {
 	if len(d.errors) > 0 {
 		return
 	}
-	if _, err := auth.New(auth.Config{Users: o.Users, MapCertificates: o.mapsCertificates()}); err != nil {
+	if _, err := auth.New(auth.Config{Users: o.Users, MapCertificates: o.MapsCertificates()}); err != nil {
 		d.errorf(Position{}, "%v", err)
 	}
 }
 
-func (o *Options) mapsCertificates() bool {
+// MapsCertificates reports whether any port takes users' names from certificates.
+func (o *Options) MapsCertificates() bool {
 	return o.TLS != nil && o.TLS.VerifyAndMap || o.WebSocket.TLS != nil && o.WebSocket.TLS.VerifyAndMap
 }
 

@@ -50,7 +50,7 @@ func (s *Service) Report(detail Detail) Report {
 		StoreDir: settings.StoreDir, Domain: s.domain, SyncInterval: settings.SyncInterval,
 		MaxMemory: settings.MaxMemory, MaxStore: settings.MaxStore,
 	}
-	if free, err := s.node.Store().Free(); report.MaxStore < 0 && err == nil { // the disk is the limit
+	if free, err := s.DiskFree(); report.MaxStore < 0 && err == nil { // the disk is the limit
 		report.MaxStore = s.usage[jsapi.FileStorage].stored.Load() + free
 	}
 	accounts := s.allAccounts()

@@ -315,6 +315,3 @@ func (n *Node) Stored() []GroupID {
 	slices.Sort(ids)
 	return ids
 }
-
-// Store gives read-only facts about the disk, such as its size.
-func (n *Node) Store() *storage.Store { return n.store }

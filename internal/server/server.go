@@ -138,12 +138,6 @@ func (s *Server) Shutdown() error {
 	return s.err
 }
 
-// Fail shuts the server down, without waiting, for a fault that a part cannot survive.
-func (s *Server) Fail(cause error) {
-	s.log.Error("stopping after a fatal error", "error", cause)
-	go s.shutdown(cause)
-}
-
 // shutdown stops new clients first, the parts next, while their last replies can still
 // reach clients, and the connections last.
 func (s *Server) shutdown(cause error) {
@@ -173,11 +167,10 @@ func (s *Server) stopped() bool {
 	}
 }
 
-// Done is closed when the server has stopped: by Shutdown, at the end of lame duck
-// mode, or by Fail.
+// Done is closed when the server has stopped: by Shutdown, or at the end of lame duck mode.
 func (s *Server) Done() <-chan struct{} { return s.done }
 
-// Err returns what went wrong while running or stopping. It is nil until Done is closed.
+// Err returns what went wrong while starting or stopping. It is nil until Done is closed.
 func (s *Server) Err() error {
 	select {
 	case <-s.done:

@@ -79,8 +79,8 @@ func newSite(t *testing.T, o Options) site {
 	h := NewHub(o)
 	t.Cleanup(func() {
 		h.Close(errShutdown)
-		if h.Pending() != 0 {
-			t.Errorf("%d bytes of backlog are still accounted for", h.Pending())
+		if held := h.held.Load(); held != 0 {
+			t.Errorf("%d bytes of backlog are still accounted for", held)
 		}
 	})
 	return site{t, h}

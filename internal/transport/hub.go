@@ -72,9 +72,6 @@ func (h *Hub) SetOptions(o Options) {
 
 func (h *Hub) options() *Options { return h.limits.Load() }
 
-// Pending returns the memory, in bytes, that all backlogs hold.
-func (h *Hub) Pending() int64 { return h.held.Load() }
-
 // Close stops the listeners, closes every connection for the given reason,
 // and returns when they are flushed and every handler has been told.
 func (h *Hub) Close(reason error) {
