@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"go.uber.org/goleak"
@@ -17,12 +18,12 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestInProcessOnlyWithLoginsAndReload(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "server.conf")
-	check(os.WriteFile(file, []byte("authorization { token: first }"), 0o600))
+	check(os.WriteFile(file, []byte("authorization { token: first, timeout: 60 }"), 0o600))
 	server, err := dotbus.Start(dotbus.Options{ConfigFile: file, InProcessOnly: true})
 	check(err)
 	defer func() { check(server.Stop()) }()
 	login := func(token string) error {
-		nc, err := nats.Connect("", nats.InProcessServer(server), nats.Token(token))
+		nc, err := nats.Connect("", nats.InProcessServer(server), nats.Token(token), nats.Timeout(time.Minute))
 		if err == nil {
 			nc.Close()
 		}
@@ -31,7 +32,7 @@ func TestInProcessOnlyWithLoginsAndReload(t *testing.T) {
 	if server.URL() != "" || login("first") != nil || !errors.Is(login("second"), nats.ErrAuthorization) {
 		t.Fatal("the config is not in force")
 	}
-	check(os.WriteFile(file, []byte("authorization { token: second }"), 0o600))
+	check(os.WriteFile(file, []byte("authorization { token: second, timeout: 60 }"), 0o600))
 	check(server.Reload())
 	check(login("second"))
 }

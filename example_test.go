@@ -15,7 +15,7 @@ func Example() {
 	server, err := dotbus.Start(dotbus.Options{})
 	check(err)
 
-	service, err := nats.Connect("", nats.InProcessServer(server))
+	service, err := nats.Connect("", nats.InProcessServer(server), nats.Timeout(time.Minute))
 	check(err)
 	_, err = service.Subscribe("greet.*", func(m *nats.Msg) {
 		check(m.Respond([]byte("hello, " + m.Subject[len("greet."):])))
@@ -23,9 +23,9 @@ func Example() {
 	check(err)
 	check(service.Flush())
 
-	client, err := nats.Connect(server.URL())
+	client, err := nats.Connect(server.URL(), nats.Timeout(time.Minute))
 	check(err)
-	answer, err := client.Request("greet.world", nil, 10*time.Second)
+	answer, err := client.Request("greet.world", nil, time.Minute)
 	check(err)
 	fmt.Println(string(answer.Data))
 

@@ -2,7 +2,6 @@ package broker_test
 
 import (
 	"fmt"
-	"io"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -68,14 +67,5 @@ func TestSlowerSubscriberHoldsThePublisherAndLosesNothing(t *testing.T) {
 	var sending sync.WaitGroup
 	sending.Go(func() { publisher.Expect(strings.Repeat("PUB a 32768\r\n"+large+"\r\n", messages)) })
 	defer sending.Wait()
-	want := "MSG a 1 32768\r\n" + large + "\r\n"
-	got := make([]byte, len(want))
-	for i := range messages {
-		if _, err := io.ReadFull(slow, got); err != nil || string(got) != want {
-			t.Fatalf("message %d: %v", i, err)
-		}
-		if i%4 == 0 {
-			time.Sleep(time.Millisecond)
-		}
-	}
+	slow.ReadSlowly(strings.Repeat("MSG a 1 32768\r\n"+large+"\r\n", 4), messages/4, time.Millisecond)
 }

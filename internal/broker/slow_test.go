@@ -12,7 +12,7 @@ import (
 var large = strings.Repeat("x", 32<<10)
 
 func TestSubscriberThatStopsReadingIsCutOffAlone(t *testing.T) {
-	s := servertest.Start(t, "max_pending: 16MB")
+	s := servertest.Start(t, "max_pending: 16MB, write_deadline: 1h")
 	deaf, healthy, publisher := s.Login(""), s.Login(""), s.Login("")
 	deaf.Expect("SUB a 1\r\n")
 	healthy.Expect("SUB a 1\r\n")
@@ -49,7 +49,7 @@ func backUp(t *testing.T, a *broker.Account, subject string) (resume <-chan stru
 }
 
 func TestPublisherInProcessLearnsOfABacklog(t *testing.T) {
-	s := servertest.Start(t, `write_deadline: "60s"`)
+	s := servertest.Start(t, `write_deadline: "1h"`)
 	slow := s.Login("")
 	slow.Expect("SUB a 1\r\n")
 	resume := backUp(t, global(s), "a")
@@ -62,15 +62,14 @@ func TestPublisherInProcessLearnsOfABacklog(t *testing.T) {
 }
 
 func TestQueueGroupPassesOverAMemberThatIsBehind(t *testing.T) {
-	s := servertest.Start(t, `write_deadline: "60s"`)
+	s := servertest.Start(t, `write_deadline: "1h"`)
 	slow, quick := s.Login(""), s.Login("")
 	slow.Expect("SUB filler 1\r\nSUB work q 2\r\n")
 	quick.Expect("SUB work q 1\r\n")
 	// Far more than a socket's buffers can still take.
-	servertest.Eventually(t, "the member is behind", func() bool {
+	for s.Broker().Connections(false)[0].Pending <= 32<<20 {
 		backUp(t, global(s), "filler")
-		return s.Broker().Connections(false)[0].Pending > 32<<20
-	})
+	}
 	s.Login("").Expect(strings.Repeat(pub("work"), 100))
 	if n := len(quick.Do("")); n != 100 {
 		t.Errorf("the quick member got %d of 100", n)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/servertest"
@@ -51,6 +52,7 @@ func eachFlood[T interface {
 			from.Expect(string(sent))
 			got := make([]byte, len(strings.Join(to.Do(""), "\r\n")+"\r\n"))
 			visit(tb, func() {
+				_ = from.SetWriteDeadline(time.Now().Add(servertest.Patience))
 				if _, err := from.Write(sent); err != nil {
 					tb.Fatal(err)
 				}

@@ -54,29 +54,42 @@ func greeting(json string) string {
 	return "DOTBUS\x01\x00" + string(binary.LittleEndian.AppendUint32(nil, uint32(len(json)+1))) + "\x01" + json
 }
 
+// knock sends text to the cluster port, and returns all that comes before it closes.
+func knock(s *servertest.Server, text string) (string, error) {
+	conn := must(net.Dial("tcp", s.Mesh().Addr().String()))
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(servertest.Patience))
+	must(io.WriteString(conn, text))
+	got, err := io.ReadAll(conn)
+	return string(got), err
+}
+
+func TestTheClusterPortClosesOnSilence(t *testing.T) {
+	s := servertest.Start(t, servertest.Cluster{}.NodeConfig(0, "", "authorization { user: node, password: secret, timeout: 0.05 }"))
+	if _, err := knock(s, ""); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestTheClusterPortRefusesStrangers(t *testing.T) {
 	var c servertest.Cluster
 	conf := "no_auth_user: u\nauthorization { users: [{user: u, password: p}] }"
-	s := servertest.Start(t, c.NodeConfig(0, conf, "authorization { user: node, password: secret, timeout: 3 }"))
+	s := servertest.Start(t, c.NodeConfig(0, conf, "authorization { user: node, password: secret }"))
+	ours := `{"cluster":"` + s.Options().Cluster.Name + `",`
 	const login = `"user":"node","password":"secret"`
 	for name, tc := range map[string]struct{ send, want string }{
 		"a client":         {"CONNECT {}\r\n", "not a dotbus node"},
 		"a later version":  {"DOTBUS\x02\x00", "versions differ: 2 and 1"},
 		"a huge frame":     {"DOTBUS\x01\x00\xff\xff\xff\x00\x01", "where the limit is 16384"},
 		"traffic first":    {"DOTBUS\x01\x00\x01\x00\x00\x00\x09", "expected a greeting"},
-		"no login":         {greeting(`{"cluster":"test","node":{"name":"x","id":"x"}}`), "wrong cluster user"},
-		"a client's login": {greeting(`{"cluster":"test","node":{"name":"x","id":"x"},"user":"u","password":"p"}`), "wrong cluster user"},
+		"no login":         {greeting(ours + `"node":{"name":"x","id":"x"}}`), "wrong cluster user"},
+		"a client's login": {greeting(ours + `"node":{"name":"x","id":"x"},"user":"u","password":"p"}`), "wrong cluster user"},
 		"another cluster":  {greeting(`{"cluster":"prod","node":{"name":"x","id":"x"},` + login + `}`), "cluster names differ"},
-		"a name in use":    {greeting(`{"cluster":"test","node":{"name":"n1","id":"x"},` + login + `}`), `named "n1"`},
-		"silence":          {"", ""},
+		"a name in use":    {greeting(ours + `"node":{"name":"n1","id":"x"},` + login + `}`), `named "n1"`},
 	} {
-		conn := must(net.Dial("tcp", s.Mesh().Addr().String()))
-		_ = conn.SetDeadline(time.Now().Add(servertest.Patience))
-		must(io.WriteString(conn, tc.send))
-		if got, err := io.ReadAll(conn); err != nil || !strings.Contains(string(got), tc.want) {
+		if got, err := knock(s, tc.send); err != nil || !strings.Contains(got, tc.want) {
 			t.Errorf("%s: got %q, %v; want %q and a close", name, got, err, tc.want)
 		}
-		_ = conn.Close()
 	}
 	if nodes := s.Mesh().Nodes(); len(nodes) > 0 {
 		t.Errorf("linked to %v", nodes)

@@ -3,7 +3,6 @@ package cluster_test
 import (
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -179,15 +178,9 @@ func TestASlowSubscriberOnAnotherNodeLosesNothing(t *testing.T) {
 			_ = talker.Publish("flood", make([]byte, size))
 		}
 	}()
-	_ = slow.SetReadDeadline(time.Now().Add(3 * servertest.Patience))
-	frame := int64(len(fmt.Sprintf("MSG flood 1 %d\r\n\r\n", size)) + size)
-	for i := range messages / 4 {
-		if _, err := io.CopyN(io.Discard, slow.Conn, 4*frame); err != nil {
-			t.Fatalf("after %d messages: %v", 4*i, err)
-		}
-		time.Sleep(3 * time.Millisecond)
-	}
-	<-sent
+	defer func() { <-sent }()
+	frame := fmt.Sprintf("MSG flood 1 %d\r\n%s\r\n", size, make([]byte, size))
+	slow.ReadSlowly(strings.Repeat(frame, 4), messages/4, 3*time.Millisecond)
 }
 
 func TestClientsLearnOfNodesAndForgetALameDuck(t *testing.T) {

@@ -12,9 +12,11 @@ const (
 
 	defaultClusterPort       = 6222
 	defaultMaxConnections    = 65536
-	defaultHandshakeTimeout  = 2 * time.Second
 	defaultResponseThreshold = 2 * time.Minute
 )
+
+// DefaultHandshakeTimeout bounds a login or a handshake whose block sets no timeout.
+const DefaultHandshakeTimeout = 2 * time.Second
 
 // defaults returns the options that a file starts from.
 func defaults() *Options {
@@ -30,7 +32,7 @@ func defaults() *Options {
 		},
 		LameDuck:      LameDuck{Duration: 2 * time.Minute, GracePeriod: 10 * time.Second},
 		Log:           Log{Time: true},
-		AuthTimeout:   defaultHandshakeTimeout,
+		AuthTimeout:   DefaultHandshakeTimeout,
 		Accounts:      []*Account{{Name: GlobalAccount}},
 		SystemAccount: DefaultSystemAccount,
 		JetStream: JetStream{
@@ -39,9 +41,9 @@ func defaults() *Options {
 			MaxStore:     Unlimited,
 			SyncInterval: 2 * time.Minute,
 		},
-		WebSocket: WebSocket{HandshakeTimeout: defaultHandshakeTimeout},
+		WebSocket: WebSocket{HandshakeTimeout: DefaultHandshakeTimeout},
 		HTTP:      HTTP{Listen: Address{Port: 8222}},
-		Cluster:   Cluster{Listen: Address{Port: defaultClusterPort}, AuthTimeout: defaultHandshakeTimeout},
+		Cluster:   Cluster{Listen: Address{Port: defaultClusterPort}, AuthTimeout: DefaultHandshakeTimeout},
 	}
 }
 

@@ -84,7 +84,7 @@ func (d *decoder) handshakeFirst(t *TLS, v *value) {
 
 // load fills in t's defaults and builds its Config from the files it names.
 func (t *TLS) load() error {
-	t.Timeout = cmp.Or(t.Timeout, defaultHandshakeTimeout)
+	t.Timeout = cmp.Or(t.Timeout, DefaultHandshakeTimeout)
 	t.Verify = t.Verify || t.VerifyAndMap
 	if t.CertFile == "" || t.KeyFile == "" {
 		return errors.New("tls needs both cert_file and key_file")

@@ -58,7 +58,7 @@ func TestStreamReports(t *testing.T) {
 }
 
 func TestLameDuckIsAnnouncedAndUnhealthy(t *testing.T) {
-	s := servertest.Start(t, teams+"lame_duck_grace_period: 1m")
+	s := servertest.Start(t, teams+"lame_duck_grace_period: 1h, lame_duck_duration: 2h")
 	announcements := listen(t, as(s, "sys"), "$SYS.SERVER.*.LAMEDUCK")
 	s.LameDuck()
 	next(t, announcements).has("name", "n1")

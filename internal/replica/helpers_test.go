@@ -14,7 +14,7 @@ import (
 )
 
 // patience is how long a test waits for what should take milliseconds.
-const patience = 30 * time.Second
+const patience = 2 * time.Minute
 
 // outcome hears what became of one command.
 type outcome func(stream.Outcome, error)

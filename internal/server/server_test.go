@@ -1,12 +1,14 @@
 package server_test
 
 import (
+	"bufio"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -68,10 +70,6 @@ func TestLameDuck(t *testing.T) {
 	modern.Line() // the INFO that follows the first PONG
 
 	s.LameDuck()
-	if c, err := net.Dial("tcp", s.Addr().String()); err == nil {
-		_ = c.Close()
-		t.Error("a new client got in")
-	}
 	if got := modern.Rest(); !strings.Contains(got, `"ldm":true`) {
 		t.Errorf("a client that takes INFO got %q", got)
 	}
@@ -85,6 +83,17 @@ func TestShutdownCutsLameDuckShort(t *testing.T) {
 	s := servertest.Start(t, `lame_duck_duration: "2h", lame_duck_grace_period: "1h"`)
 	c := s.Login("")
 	s.LameDuck()
+	if _, err := s.Connect(); !errors.Is(err, server.ErrStopped) {
+		t.Errorf("a new client got %v", err)
+	}
+	// The kernel may have given the port to another test, so what counts is who answers.
+	if conn, err := net.Dial("tcp", s.Addr().String()); err == nil {
+		_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
+		if line, _ := bufio.NewReader(conn).ReadString('\n'); strings.Contains(line, s.ID()) {
+			t.Error("a new client got in")
+		}
+		_ = conn.Close()
+	}
 	c.Expect("SUB a 1\r\nPUB a 0\r\n\r\n", "MSG a 1 0") // it is served through the grace period
 	if err := s.Shutdown(); err != nil {
 		t.Fatal(err)

@@ -1,6 +1,7 @@
 package servertest
 
 import (
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"testing"
@@ -25,12 +26,18 @@ func StartCluster(t testing.TB, n int, conf string) Cluster {
 
 // NodeConfig returns conf with the name and cluster block of node i, counted from 0.
 // The block holds extra too.
+//
+// Each cluster has a name of its own. Nodes go on dialling one that has stopped, and
+// the kernel may give its port to a node of another test.
 func (c Cluster) NodeConfig(i int, conf, extra string) string {
-	routes := ""
+	name, routes := "test-"+rand.Text(), ""
+	if len(c) > 0 {
+		name = c[0].Options().Cluster.Name
+	}
 	if len(c) > 0 && (i > 0 || c[0].Name() != "n1") {
 		routes = fmt.Sprintf(`routes: ["nats://%s"]`, c[0].Mesh().Addr())
 	}
-	return fmt.Sprintf("server_name: n%d\ncluster {\nname: test\nlisten: \"127.0.0.1:-1\"\n%s\n%s\n}\n%s", i+1, routes, extra, conf)
+	return fmt.Sprintf("server_name: n%d\ncluster {\nname: %s\nlisten: \"127.0.0.1:-1\"\n%s\n%s\n}\n%s", i+1, name, routes, extra, conf)
 }
 
 // WaitLinked waits until each server has a link to every other.

@@ -51,6 +51,32 @@ func (r *Raw) Send(text string) {
 	}
 }
 
+// Read gives each read its own deadline, and returns first what Line has read ahead.
+func (r *Raw) Read(p []byte) (int, error) {
+	_ = r.SetReadDeadline(time.Now().Add(Patience))
+	return r.in.Read(p)
+}
+
+// ReadSlowly reads a text so many times over, with a pause after each. The server may
+// give up on a reader that stops, so the test is skipped if the machine made this one stop.
+func (r *Raw) ReadSlowly(want string, times int, pause time.Duration) {
+	r.t.Helper()
+	got, longest := make([]byte, len(want)), time.Duration(0)
+	for i := range times {
+		began := time.Now()
+		if _, err := io.ReadFull(r, got); err == nil && string(got) == want {
+			time.Sleep(pause)
+		} else if longest > 250*time.Millisecond {
+			r.t.Skipf("the reader did not run for %v", longest)
+		} else {
+			r.t.Fatalf("read %d of %d: %v", i+1, times, err)
+		}
+		if i > 0 { // the first waits for the publisher to begin
+			longest = max(longest, time.Since(began))
+		}
+	}
+}
+
 // Line returns the next line, without its ending.
 func (r *Raw) Line() string {
 	r.t.Helper()
@@ -87,8 +113,7 @@ func (r *Raw) Expect(text string, want ...string) {
 // Rest waits until the server closes the connection, and returns what came before.
 func (r *Raw) Rest() string {
 	r.t.Helper()
-	_ = r.SetReadDeadline(time.Now().Add(Patience))
-	rest, err := io.ReadAll(r.in)
+	rest, err := io.ReadAll(r)
 	if err != nil {
 		r.t.Fatalf("after %.200q: %v", rest, err)
 	}

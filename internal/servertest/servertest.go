@@ -17,7 +17,7 @@ import (
 )
 
 // Patience is how long a test waits for something that must happen.
-const Patience = 20 * time.Second
+const Patience = time.Minute
 
 // Server is a running server, which is shut down when its test ends.
 type Server struct {
@@ -55,6 +55,7 @@ func (s *Server) start() {
 	opts, err := config.Load(s.file(), func(o *config.Options) {
 		o.Listen = config.Address{Host: "127.0.0.1", Port: 0}
 		o.JetStream.StoreDir = filepath.Join(s.Dir, "data")
+		lengthenHandshakes(o)
 	})
 	s.must(err)
 	srv, err := server.New(opts, slog.New(slog.NewTextHandler(s.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})))
@@ -67,6 +68,15 @@ func (s *Server) start() {
 			s.t.Errorf("stopping the server: %v", err)
 		}
 	})
+}
+
+// lengthenHandshakes gives a busy machine time, wherever the text sets no timeout.
+func lengthenHandshakes(o *config.Options) {
+	for _, timeout := range []*time.Duration{&o.AuthTimeout, &o.Cluster.AuthTimeout, &o.WebSocket.HandshakeTimeout} {
+		if *timeout == config.DefaultHandshakeTimeout {
+			*timeout = Patience
+		}
+	}
 }
 
 // Restart stops the server and starts it on the same files, on a new port.

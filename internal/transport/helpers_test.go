@@ -20,7 +20,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	patience = 30 * time.Second
+	patience = 2 * time.Minute
 	greeting = "hello\n"
 )
 
@@ -76,6 +76,7 @@ type site struct {
 }
 
 func newSite(t *testing.T, o Options) site {
+	o.WriteDeadline = patience
 	h := NewHub(o)
 	t.Cleanup(func() {
 		h.Close(errShutdown)
@@ -117,7 +118,7 @@ func viaWebSocket(secure, compress bool) carrier {
 	return func(s site, accept Accept) net.Conn {
 		l, url := s.listen(nil), "ws://"
 		if secure {
-			l.SetTLS(&TLS{Config: serverTLS})
+			l.SetTLS(&TLS{Config: serverTLS, Timeout: patience})
 			url = "wss://"
 		}
 		l.ServeWebSocket(WebSocketOptions{Compression: compress, HandshakeTimeout: patience}, accept)
