@@ -27,7 +27,8 @@ func TestCopiesSurviveRestartsOfNodes(t *testing.T) {
 			c.expectFlood("M", 3*each)
 			c.expectFlood("S", 3*each)
 			left := map[jetstream.RetentionPolicy]int{jetstream.LimitsPolicy: 3 * each}[retention]
-			if got := fmt.Sprint(c.awaitCount("O", left).Alternates); got != "[{O  test} {M  test}]" {
+			want := fmt.Sprintf("[{O  %s} {M  %[1]s}]", cluster.servers[0].Options().Cluster.Name)
+			if got := fmt.Sprint(c.awaitCount("O", left).Alternates); got != want {
 				t.Errorf("the alternates are %s", got)
 			}
 		})
