@@ -210,3 +210,22 @@ func TestUnreadableSectors(t *testing.T) {
 		t.Fatalf("Compact = %v", err)
 	}
 }
+
+// A write-back that fails while its file is closed may be reported to nobody.
+func TestAWriteLostWhileItsFileWasClosedKeepsTheJournal(t *testing.T) {
+	fs := NewMemFS()
+	n := mustOpen(t, fs)
+	var history []command
+	for g := range Group(maxOpenSegments + 1) {
+		history = append(history, publishes(g+1, 2, 100)...)
+	}
+	must(t, n.write(history...))
+	must(t, n.Messages(1).flushAll())
+	f, err := fs.Open(n.Messages(1).active.name(), 0)
+	must(t, err)
+	must(t, errors.Join(writeZeros(f, 50, 60), f.Close()))
+	if err := n.checkpoint(); !errors.Is(err, ErrFailed) {
+		t.Fatalf("checkpoint = %v, want ErrFailed", err)
+	}
+	mustOpen(t, fs.Crash(rand.New(rand.NewPCG(1, 1)))).expectWhole(t, history)
+}

@@ -54,3 +54,6 @@ func mapHuge(size int) []byte {
 }
 
 func unmap(buf []byte) { _ = unix.Munmap(buf) }
+
+// blockUnit is what statfs counts in. Bsize is only the best size for a transfer, and far larger on some mounts.
+func blockUnit(st *unix.Statfs_t) uint64 { return uint64(st.Frsize) }

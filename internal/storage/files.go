@@ -13,7 +13,8 @@ const maxOpenSegments = 256
 // filePool shares descriptors among all streams' segments.
 //
 // A file may be closed between a write and its sync. The sync still covers
-// the write, and Linux reports a failed write-back to the next sync of the file.
+// the write, but may not hear that it failed: with no descriptor open, the system
+// can forget the file and its error. So such a file is read back after its sync.
 type filePool struct {
 	fs     FS
 	mu     sync.Mutex
@@ -80,6 +81,7 @@ func (p *filePool) closeFile(seg *segment) {
 	_ = seg.file.Close() // what matters is the sync, which reports its own errors
 	p.open.Remove(seg.place)
 	seg.file, seg.place = nil, nil
+	seg.reopened.Store(true)
 }
 
 func (p *filePool) close() {

@@ -211,7 +211,7 @@ func (s *Store) syncSegments(manifests []*manifest) error {
 		if err := mf.owner.flushAll(); err != nil {
 			return err
 		}
-		if err := s.eachUnsynced(mf, func(f File, _ *segment, _ int64) error {
+		if err := s.eachUnsynced(mf, func(f File, _ *segment, _ segmentInfo) error {
 			f.StartSync()
 			return nil
 		}); err != nil {
@@ -219,11 +219,15 @@ func (s *Store) syncSegments(manifests []*manifest) error {
 		}
 	}
 	for _, mf := range manifests {
-		if err := s.eachUnsynced(mf, func(f File, seg *segment, size int64) error {
-			if err := f.Sync(); err != nil {
+		if err := s.eachUnsynced(mf, func(f File, seg *segment, info segmentInfo) error {
+			err := f.Sync()
+			if err == nil && seg.reopened.Swap(false) {
+				err = mf.owner.readBack(seg, info)
+			}
+			if err != nil {
 				return s.fail(err)
 			}
-			seg.synced = size
+			seg.synced = info.fileSize()
 			return nil
 		}); err != nil {
 			return err
@@ -237,18 +241,17 @@ func (s *Store) syncSegments(manifests []*manifest) error {
 	return nil
 }
 
-// eachUnsynced visits the segments of which a manifest names more than is synced, with that size.
-func (s *Store) eachUnsynced(mf *manifest, visit func(f File, seg *segment, size int64) error) error {
+// eachUnsynced visits the segments of which a manifest names more than is synced.
+func (s *Store) eachUnsynced(mf *manifest, visit func(f File, seg *segment, info segmentInfo) error) error {
 	for i, seg := range mf.segments {
-		size := mf.infos[i].fileSize()
-		if seg.synced >= size {
+		if seg.synced >= mf.infos[i].fileSize() {
 			continue
 		}
 		f, err := s.files.acquire(seg, 0)
 		if err != nil {
 			return err
 		}
-		err = visit(f, seg, size)
+		err = visit(f, seg, mf.infos[i])
 		s.files.release(seg)
 		if err != nil {
 			return err

@@ -119,7 +119,7 @@ func (m *Messages) readIndex(seg *segment) (offsetIndex, error) {
 
 func (m *Messages) rebuildIndex(seg *segment) (offsetIndex, error) {
 	x := offsetIndex{}.note(0, int64(len(segmentHeader)))
-	err := m.scanSegment(seg, seg.segmentInfo, func(r *foundRecord, next uint64, base int64) {
+	err := m.scanSegment(seg, seg.segmentInfo, 0, func(r *foundRecord, next uint64, base int64) {
 		if r.gap == r.start { // else the damaged record before it may have been the next
 			x = x.note(next-seg.first, base+int64(r.start))
 		}
@@ -127,11 +127,11 @@ func (m *Messages) rebuildIndex(seg *segment) (offsetIndex, error) {
 	return x, err
 }
 
-// scanSegment passes on a segment's sound records. With each go the sequence
+// scanSegment passes on a segment's sound records from an offset on. With each go the sequence
 // after the one before it, and the file offset that its own offsets count from.
-func (m *Messages) scanSegment(seg *segment, info segmentInfo, visit func(r *foundRecord, next uint64, base int64)) error {
+func (m *Messages) scanSegment(seg *segment, info segmentInfo, from int64, visit func(r *foundRecord, next uint64, base int64)) error {
 	var buf []byte
-	next, base := info.first, int64(len(segmentHeader))
+	next, base := info.first, max(from, int64(len(segmentHeader)))
 	for size := int64(1 << 20); base < info.size; {
 		buf = sized(buf, int(min(size, info.size-base)))
 		if err := m.readAt(seg, buf, base); err != nil {

@@ -36,9 +36,10 @@ type segment struct {
 	uncached bool  // some of it was written around the page cache
 	unread   int64 // no window that starts from here on has been read
 
-	pins    atomic.Int32 // manifests, staged or committed, that name it
-	reports atomic.Int32 // of damage
-	index   atomic.Pointer[offsetIndex]
+	pins     atomic.Int32 // manifests, staged or committed, that name it
+	reports  atomic.Int32 // of damage
+	reopened atomic.Bool  // its file has been closed since it was last synced
+	index    atomic.Pointer[offsetIndex]
 
 	// Guarded by the file pool.
 	file  File

@@ -1,5 +1,7 @@
 package storage
 
+import "fmt"
+
 import "slices"
 
 // Verify reads every segment and returns the damage it finds, which it reports
@@ -18,7 +20,7 @@ func (m *Messages) Verify() ([]Damage, error) {
 		info := seg.segmentInfo
 		m.mu.Unlock()
 		after, end := info.first, int64(len(segmentHeader))
-		err := m.scanSegment(seg, info, func(r *foundRecord, next uint64, base int64) {
+		err := m.scanSegment(seg, info, 0, func(r *foundRecord, next uint64, base int64) {
 			if r.gap < r.start {
 				found = append(found, m.damaged(seg, end, next, max(next, r.firstSeq()-1)))
 			}
@@ -32,4 +34,14 @@ func (m *Messages) Verify() ([]Damage, error) {
 		}
 	}
 	return found, nil
+}
+
+// readBack checks that a segment's file has every record written since its last sync.
+func (m *Messages) readBack(seg *segment, info segmentInfo) error {
+	missing := info.size - max(seg.synced, int64(len(segmentHeader)))
+	err := m.scanSegment(seg, info, seg.synced, func(r *foundRecord, _ uint64, _ int64) { missing -= int64(r.end - r.start) })
+	if err == nil && missing > 0 {
+		err = fmt.Errorf("%d bytes written to %s did not reach the disk", missing, seg.name())
+	}
+	return err
 }
