@@ -12,7 +12,7 @@ env:
 
 builds:
   - main: ./cmd/dotbus
-    flags: [-trimpath]
+    flags: [-trimpath, -buildvcs=true]
     ldflags: [-s -w] # Go itself stamps the version, from the git tag
     mod_timestamp: "{{ .CommitTimestamp }}"
     goos: [linux, darwin, windows]
