@@ -20,7 +20,7 @@ updates what differs from the plan, and deletes nothing.`,
 	var options apply.Options
 	vhost := vhostFlag(cmd)
 	cmd.Flags().BoolVarP(&options.DryRun, "dry-run", "n", false, "say what would change, and change nothing")
-	cmd.Flags().BoolVarP(&options.Force, "force", "f", false, "also tighten limits and filters where that may discard messages")
+	cmd.Flags().BoolVarP(&options.Force, "force", "f", false, "also make changes to limits, filters and sources that may discard messages")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		v, err := readVhost(args[0], *vhost)

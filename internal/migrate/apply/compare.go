@@ -112,9 +112,17 @@ func (c *comparison) stream(s plan.Stream, has *jsapi.StreamInfo, others *plan.P
 	case has.State.Msgs > 0 && !c.Force && (tighter(next.MaxAge, old.MaxAge) || next.Retention != old.Retention ||
 		next.Discard == jsapi.DiscardOld && (exceeds(has.State.Msgs, next.MaxMsgs) || exceeds(has.State.Bytes, next.MaxBytes))):
 		c.refuse(step, "the new limits may discard some of the %d messages that it holds; add --force to go ahead", has.State.Msgs)
+	case !c.Force && dropsSource(old, next):
+		c.refuse(step, "a source that is changed starts over, and may miss or repeat messages; stop the publishers, let the queues drain, and add --force")
 	default:
 		step.Action, step.stream = Update, next
 	}
+}
+
+func dropsSource(old, next *jsapi.StreamConfig) bool {
+	return slices.ContainsFunc(old.Sources, func(had jsapi.StreamSource) bool {
+		return !slices.ContainsFunc(next.Sources, func(s jsapi.StreamSource) bool { return s.Key() == had.Key() })
+	})
 }
 
 func tighter(next, old time.Duration) bool { return next > 0 && (old <= 0 || next < old) }

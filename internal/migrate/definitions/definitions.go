@@ -79,9 +79,10 @@ type Policy struct {
 	Place
 	Vhost, Name, Pattern string
 	ApplyTo              string `json:"apply-to"`
-	Priority             json.Number
+	Priority             Text
 	Definition           Table
 	Operator             bool `json:"-"`
+	Rank                 int  `json:"-"` // Priority as a number
 }
 
 // Parameter is a plugin's or vhost's setting, with the harmless parts of its value.
@@ -182,7 +183,7 @@ func (t *Text) UnmarshalJSON(text []byte) error {
 	if json.Unmarshal(text, (*string)(t)) == nil {
 		return nil
 	} else if json.Unmarshal(text, &n) != nil {
-		return errors.New("routing_key must be a string")
+		return errors.New("routing_key and priority must be strings or numbers")
 	}
 	*t = Text(n)
 	return nil

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"reflect"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/tailscale/hujson"
@@ -90,7 +91,7 @@ func tooDeep(text []byte) int {
 
 var (
 	syntaxPlace = regexp.MustCompile(`(?s)^hujson: line (\d+), column (\d+): (.*)`)
-	quotedChar  = regexp.MustCompile(`(?s)invalid character '.*'`)
+	quotedChar  = regexp.MustCompile(`invalid character '(\\.[^']*|.)'`)
 )
 
 // syntaxError drops the text that the library quotes, which may be a password.
@@ -142,7 +143,7 @@ func (r *reader) member(key string, v hujson.Value) bool {
 	case "bindings":
 		list(r, key, v, &r.Bindings, (*Binding).finish)
 	case "policies":
-		list(r, key, v, &r.Policies, func(p *Policy, _ []byte) error { return named("name", p.Name) })
+		list(r, key, v, &r.Policies, (*Policy).finish)
 	case "parameters":
 		list(r, key, v, &r.Parameters, r.finishParameter)
 	case "global_parameters":
@@ -224,6 +225,13 @@ func (b *Binding) finish([]byte) error {
 	return cmp.Or(named("destination", b.Destination), short("source", b.Source), short("routing_key", string(b.Key)))
 }
 
+func (p *Policy) finish([]byte) (err error) {
+	if p.Rank, err = strconv.Atoi(cmp.Or(string(p.Priority), "0")); err != nil {
+		return errors.New("priority must be a number without a fraction")
+	}
+	return named("name", p.Name)
+}
+
 func (p *Permission) finish([]byte) error { return named("user", p.User) }
 
 func (r *reader) finishParameter(p *Parameter, text []byte) error {
@@ -234,6 +242,9 @@ func (r *reader) finishParameter(p *Parameter, text []byte) error {
 			return err
 		}
 		with.Value.Vhost, with.Value.Name, with.Value.Operator = p.Vhost, p.Name, true
+		if err := with.Value.finish(nil); err != nil {
+			return err
+		}
 		r.Policies = append(r.Policies, with.Value)
 	case "vhost-limits", "shovel":
 		var with struct{ Value Table }

@@ -60,7 +60,7 @@ func (v *vhost) layOut() {
 	groupOf := map[*reader]*group{}
 	narrow := map[string]bool{} // exchanges whose stream must leave some subjects alone
 	for _, x := range v.exchanges.list {
-		narrow[naming.Exchange(x.Name)] = x.Alternate != ""
+		narrow[naming.Exchange(x.Name)] = x.Alternate != "" || x.feedsRetired()
 	}
 	for _, r := range v.readers {
 		groupOf[r] = &group{limits: r.limits}
@@ -111,6 +111,12 @@ func (v *vhost) layOut() {
 		v.Streams = append(v.Streams, g.streams(inlets.byName, narrow, taken)...)
 	}
 	v.noteStreams(inlets.byName)
+}
+
+// feedsRetired reports whether some of its messages were for a queue that nothing replaces. A stream
+// would acknowledge those and drop them.
+func (x *exchange) feedsRetired() bool {
+	return slices.ContainsFunc(x.bindings, func(b *binding) bool { return b.queue != nil && b.queue.reader == nil })
 }
 
 // title is the group's busiest exchange, unless it is the stream of one queue.
@@ -213,6 +219,8 @@ func (v *vhost) noteStreams(inlets map[string]*inlet) {
 		case x.Internal:
 		case inlets[token] != nil && requests[token]:
 			x.approximate("It carries requests, so its stream takes only the keys of its other queues. A publish with any other key is told \"no responders\".")
+		case inlets[token] != nil && x.feedsRetired():
+			x.approximate("It leads to a queue that gets no consumer, so its stream takes only the keys of its other queues. A publish with any other key is told \"no responders\".")
 		case inlets[token] == nil && !requests[token]:
 			x.approximate("It leads to no queue that has a consumer, so no stream takes its subjects. Publish to them without JetStream, and subscribe to them.")
 		}

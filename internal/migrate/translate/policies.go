@@ -57,17 +57,15 @@ var (
 type policy struct {
 	definitions.Policy
 	notes
-	priority float64
-	kinds    []string
-	matches  func(string) bool
-	targets  []string
+	kinds   []string
+	matches func(string) bool
+	targets []string
 }
 
 func (v *vhost) foldPolicies() {
 	var inFile, ordinary, operators []*policy
 	for _, def := range v.policies {
 		p := &policy{Policy: def, kinds: appliesTo[cmp.Or(strings.ToLower(def.ApplyTo), "all")], matches: v.matcher(def.Place, "policy "+def.Name, def.Pattern)}
-		p.priority, _ = def.Priority.Float64()
 		if p.kinds == nil {
 			v.fail(def.Place, "policy %s: apply-to must be one of %s", def.Name, strings.Join(slices.Sorted(maps.Keys(appliesTo)), ", "))
 		}
@@ -78,7 +76,7 @@ func (v *vhost) foldPolicies() {
 		}
 	}
 	for _, policies := range [][]*policy{ordinary, operators} {
-		slices.SortStableFunc(policies, func(a, b *policy) int { return cmp.Compare(b.priority, a.priority) })
+		slices.SortStableFunc(policies, func(a, b *policy) int { return cmp.Compare(b.Rank, a.Rank) })
 		for _, x := range v.exchanges.list {
 			fold(policies, "exchange", x.Name, exchangeKeys, &x.arguments)
 		}
@@ -95,7 +93,7 @@ func (v *vhost) foldPolicies() {
 func fold(policies []*policy, kind, name string, keys []string, into *arguments) {
 	var winner *policy
 	for _, p := range policies {
-		if winner != nil && p.priority < winner.priority {
+		if winner != nil && p.Rank < winner.Rank {
 			break
 		} else if !slices.Contains(p.kinds, kind) || !p.matches(name) {
 			continue
