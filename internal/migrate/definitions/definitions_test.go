@@ -52,7 +52,7 @@ func TestQuirksChangeNothing(t *testing.T) {
 
 func TestErrorsGiveLineAndCauseAndNoSecret(t *testing.T) {
 	for text, want := range map[string]string{
-		"":   "f:2:1: parsing value: unexpected EOF",
+		"":   "f: it is empty",
 		"[]": "f:1: these are not RabbitMQ definitions",
 		"{\"users\": [\n{\"password\": hunter2}]}":                                "f:2:14: a value lacks its double quotes",
 		"{\"users\": [\n{\"password\": \"hunter2\\q\"}]}":                         "f:2:14: a value lacks its double quotes, or has a bad escape",

@@ -34,6 +34,9 @@ func Parse(file string, text []byte) (*Definitions, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
+	if len(bytes.TrimSpace(text)) == 0 {
+		return nil, fmt.Errorf("%s: it is empty", file)
+	}
 	text = append(text, '\n') // ends a comment on the last line
 	if at := tooDeep(text); at >= 0 {
 		return nil, fmt.Errorf("%s:%d: lists and objects nest more than %d deep", file, 1+bytes.Count(text[:at], []byte{'\n'}), maxDepth)
