@@ -12,8 +12,8 @@ import (
 	"github.com/dotbus/dotbus/internal/subject"
 )
 
-// Fault is a reason why a plan would not work.
-type Fault struct {
+// FaultError is a reason why a plan would not work.
+type FaultError struct {
 	error
 	vhost, index int
 	list         string // of the vhost, as the file names it
@@ -27,15 +27,15 @@ var (
 )
 
 type checker struct {
-	at     Fault
+	at     FaultError
 	what   string
-	faults []Fault
+	faults []FaultError
 	seen   map[[3]string]bool
 }
 
 // Check holds a plan to the server's own rules, and finds what the server would accept although
 // messages would go astray. It returns the first few faults.
-func (p *Plan) Check() []Fault {
+func (p *Plan) Check() []FaultError {
 	c := checker{seen: map[[3]string]bool{}}
 	for i := range p.Vhosts {
 		v := &p.Vhosts[i]
