@@ -153,6 +153,26 @@ func TestUnansweredRequestsAreForgotten(t *testing.T) {
 	}
 }
 
+func TestLongReplySubjectsWeighMore(t *testing.T) {
+	r := must(Compile(&Permissions{Responses: &Responses{Max: 1, Expires: -1}})).NewReplies()
+	long := func(i int) []byte { return append(make([]byte, 4000), strconv.Itoa(i)...) }
+	const fit = maxOpenReplies / 32
+	r.Grant(long(-1), time.Time{})
+	for i := range 3 * fit {
+		r.Grant(long(i), time.Time{})
+		r.Use(long(i), time.Time{})
+	}
+	if !r.Use(long(-1), time.Time{}) {
+		t.Error("answered requests should weigh nothing")
+	}
+	for i := range 2*fit + 1 {
+		r.Grant(long(i), time.Time{})
+	}
+	if r.Use(long(0), time.Time{}) || !r.Use(long(fit), time.Time{}) {
+		t.Error("the oldest requests should be dropped, and only those")
+	}
+}
+
 func BenchmarkPublishWith50Rules(b *testing.B) {
 	rules := &Rules{}
 	for i := range 50 {

@@ -9,9 +9,13 @@ const (
 	defaultResponseTime = 2 * time.Minute
 
 	// maxOpenReplies is how many unanswered requests of one connection are sure
-	// to be remembered.
+	// to be remembered, by their [ReplyWeight].
 	maxOpenReplies = 1 << 17
 )
+
+// ReplyWeight is how many requests one counts as where its reply subject is
+// remembered: one for each 128 bytes. So a bound on the count bounds memory too.
+func ReplyWeight(subjectBytes int) int { return (subjectBytes + 127) / 128 }
 
 // Replies remembers the reply subjects that one connection may publish to
 // under allow_responses. It is safe for concurrent use.
@@ -22,9 +26,10 @@ const (
 type Replies struct {
 	limits Responses
 
-	mu         sync.Mutex
-	young, old map[string]grant
-	youngSince time.Time
+	mu          sync.Mutex
+	young, old  map[string]grant
+	youngSince  time.Time
+	youngWeight int
 }
 
 type grant struct {
@@ -59,25 +64,29 @@ func (r *Replies) Grant(reply []byte, now time.Time) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.young == nil || len(r.young) >= maxOpenReplies || r.expired(r.youngSince, now) {
-		r.old, r.young, r.youngSince = r.young, map[string]grant{}, now
+	if r.young == nil || r.youngWeight >= maxOpenReplies || r.expired(r.youngSince, now) {
+		r.old, r.young, r.youngSince, r.youngWeight = r.young, map[string]grant{}, now, 0
 	}
 	delete(r.old, string(reply))
+	before := len(r.young)
 	r.young[string(reply)] = grant{at: now}
+	r.youngWeight += (len(r.young) - before) * ReplyWeight(len(reply))
 }
 
 // Use reports whether a message to subj is an answer in time, and counts it.
 func (r *Replies) Use(subj []byte, now time.Time) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, grants := range [...]map[string]grant{r.young, r.old} {
+	for generation, grants := range [...]map[string]grant{r.young, r.old} {
 		g, ok := grants[string(subj)]
 		if !ok {
 			continue
 		}
 		late := r.expired(g.at, now)
 		if g.used++; late || r.limits.Max > 0 && g.used >= r.limits.Max {
-			delete(grants, string(subj))
+			if delete(grants, string(subj)); generation == 0 {
+				r.youngWeight -= ReplyWeight(len(subj))
+			}
 		} else {
 			grants[string(subj)] = g
 		}

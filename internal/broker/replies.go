@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
+
+	"github.com/dotbus/dotbus/internal/auth"
 )
 
 // asker is where the answers to one imported request go.
@@ -19,7 +21,7 @@ type asker struct {
 
 const (
 	defaultPatience = 2 * time.Minute
-	// maxOpenRequests bounds the unanswered requests from one account to another.
+	// maxOpenRequests bounds the unanswered requests from one account to another, by their weight.
 	maxOpenRequests = 1 << 18
 )
 
@@ -43,10 +45,10 @@ func (t *replyTable) open(from asker) (id uint64) {
 		t.askers, t.perFrom = map[uint64]asker{}, map[*Account]int{}
 		t.sweeper = time.AfterFunc(sweepInterval, t.sweep)
 	}
-	if t.perFrom[from.account] >= maxOpenRequests {
+	for t.perFrom[from.account] >= maxOpenRequests {
 		t.makeRoom(from.account)
 	}
-	t.perFrom[from.account]++
+	t.perFrom[from.account] += auth.ReplyWeight(len(from.reply))
 	t.askers[id] = from
 	return id
 }
@@ -102,7 +104,7 @@ func (t *replyTable) close(id uint64) {
 
 func (t *replyTable) drop(id uint64, from asker) {
 	delete(t.askers, id)
-	t.perFrom[from.account]--
+	t.perFrom[from.account] -= auth.ReplyWeight(len(from.reply))
 }
 
 const sweepInterval = 5 * time.Second
