@@ -127,7 +127,7 @@ func (a *account) pathOf(subj []byte) []byte {
 func (a *account) run(out *broker.Batch, m *broker.Message, e *endpoint, to address, h *hosted) {
 	if e.quick != nil {
 		e.quick(h, out, m, to)
-	} else if r := a.newRequest(m, e, to); !a.service.enqueue(&a.service.queue, len(r.body), r.serve) {
+	} else if r := a.newRequest(m, e, to); !a.service.enqueue(a.service.queueFor(e), len(r.body), r.serve) {
 		a.respond(out, e, m.Reply, nil, jsapi.ErrTooManyRequests)
 	}
 }

@@ -22,7 +22,7 @@ var endpoints = map[string]*endpoint{
 	"ACCOUNT.PURGE": {kind: "account_purge", tail: true, operator: true, audited: true, run: handle(purgeAccount)},
 
 	"STREAM.NAMES":      {kind: "stream_names", run: handle(streamNames)},
-	"STREAM.LIST":       {kind: "stream_list", run: handle(streamList)},
+	"STREAM.LIST":       {kind: "stream_list", listing: true, run: handle(streamList)},
 	"STREAM.CREATE":     {kind: "stream_create", names: 1, audited: true, run: handle(createStream)},
 	"STREAM.UPDATE":     {kind: "stream_update", names: 1, audited: true, run: handle(updateStream)},
 	"STREAM.DELETE":     {kind: "stream_delete", names: 1, audited: true, run: handle(deleteStream)},
@@ -35,7 +35,7 @@ var endpoints = map[string]*endpoint{
 	"DIRECT.GET":        {names: 1, tail: true, atLeader: true, quick: directGet},
 
 	"CONSUMER.NAMES":          {kind: "consumer_names", names: 1, atLeader: true, run: handle(consumerNames)},
-	"CONSUMER.LIST":           {kind: "consumer_list", names: 1, atLeader: true, run: handle(consumerList)},
+	"CONSUMER.LIST":           {kind: "consumer_list", names: 1, atLeader: true, listing: true, run: handle(consumerList)},
 	"CONSUMER.CREATE":         {kind: "consumer_create", names: 1, tail: true, atLeader: true, audited: true, logged: true, run: handle(createConsumer)},
 	"CONSUMER.DURABLE.CREATE": {kind: "consumer_create", names: 2, atLeader: true, audited: true, logged: true, run: handle(createDurable)},
 	"CONSUMER.INFO":           {kind: "consumer_info", names: 2, atLeader: true, run: handle(consumerInfo)},
@@ -68,6 +68,7 @@ type endpoint struct {
 	atLeader bool   // it runs where the stream's leader is
 	logged   bool   // it goes through the stream's log, so need not wait for what is ahead of it there
 	audited  bool   // it changes something, so each call is told in an advisory
+	listing  bool   // its reply holds a page of configs, each of which may be a megabyte
 	// like marks an endpoint that NATS does not have, which is served under
 	// jsapi.DotbusPrefix alone. It names the nearest one that NATS has.
 	like string

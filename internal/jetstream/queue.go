@@ -5,6 +5,7 @@ import "sync/atomic"
 // Requests wait their turn in bounded memory. Past these, they are refused.
 const (
 	maxRunningRequests = 256
+	maxRunningListings = 8
 	maxQueuedRequests  = 10_000
 	maxQueuedBytes     = 64 << 20
 )
@@ -12,6 +13,13 @@ const (
 type apiQueue struct {
 	requests, bytes atomic.Int64
 	running         chan struct{}
+}
+
+func (s *Service) queueFor(e *endpoint) *apiQueue {
+	if e.listing {
+		return &s.listings
+	}
+	return &s.queue
 }
 
 // enqueue has serve called when its turn comes, unless the queue is full.

@@ -50,6 +50,7 @@ type Service struct {
 	indexes  memoryIndexes
 	queue    apiQueue
 	longGets apiQueue // they run at the pace of their readers, so must not take the turns of other requests
+	listings apiQueue // their replies are large, so few are built at once
 	staged   stagedTotals
 	presence presence
 	leaders  leaderCalls
@@ -79,6 +80,7 @@ func Open(br *broker.Broker, mesh *cluster.Mesh, name string, opts *config.Optio
 	s.declareProcedures()
 	s.declareLeaderCalls()
 	s.queue.running = make(chan struct{}, maxRunningRequests)
+	s.listings.running = make(chan struct{}, maxRunningListings)
 	s.longGets.running = make(chan struct{}, maxRunningRequests)
 	s.life, s.end = context.WithCancel(context.Background())
 	node, err := replica.Open(replica.Options{
