@@ -65,7 +65,7 @@ func (d *decoder) block(v *value, table keys) {
 		d.key = e.name
 		if i := find(e.name); i >= 0 {
 			table[i].set(e.value)
-		} else if !e.variable {
+		} else if !e.variable && len(d.errors) < maxProblems { // a suggestion is too dear to throw away
 			d.errorf(e.at, "unknown key %q%s", e.name, suggestion(e.name, table))
 		}
 	}

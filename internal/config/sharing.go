@@ -130,6 +130,15 @@ func (d *decoder) linkImports(accounts map[string]*Account) {
 			d.failf(ref, "there is no account %q", ref.text)
 		}
 	}
+	exports := map[*Account]*subject.Index[int]{} // places in Exports
+	for _, a := range d.o.Accounts {
+		exports[a] = new(subject.Index[int])
+		for i, e := range a.Exports {
+			if subject.ValidPattern(e.Subject) { // or else it is already reported
+				exports[a].Insert(e.Subject, i)
+			}
+		}
+	}
 	for _, a := range d.o.Accounts {
 		seen := map[Import]bool{}
 		for i := range a.Imports {
@@ -143,7 +152,7 @@ func (d *decoder) linkImports(accounts map[string]*Account) {
 			if exporter == nil {
 				continue
 			}
-			if e := exporter.exportFor(a.Name, im); e != nil {
+			if e := exporter.exportFor(a.Name, im, exports[exporter]); e != nil {
 				im.ManyResponses, im.ResponseThreshold = e.ManyResponses, e.ResponseThreshold
 			} else {
 				kind := map[bool]string{false: "stream", true: "service"}[im.Service]
@@ -155,10 +164,11 @@ func (d *decoder) linkImports(accounts map[string]*Account) {
 
 // exportFor returns the narrowest export that covers im, if it is open to the
 // importer. A broad public export thus cannot undo a narrow private one.
-func (a *Account) exportFor(importer string, im *Import) *Export {
+func (a *Account) exportFor(importer string, im *Import, exports *subject.Index[int]) *Export {
 	open := func(e *Export) bool { return e.Accounts == nil || slices.Contains(e.Accounts, importer) }
 	var best *Export
-	for i := range a.Exports {
+	// A pattern that contains the import also matches it when it is read as a subject.
+	for _, i := range slices.Sorted(slices.Values(exports.MatchString(nil, im.Subject))) {
 		e := &a.Exports[i]
 		if e.Service != im.Service || !subject.Contains(e.Subject, im.Subject) {
 			continue
