@@ -93,7 +93,7 @@ func (t *team) finish(tasks []*flow) error {
 		t.err = errors.Join(t.err, c.close())
 	}
 	t.service(func(c client) error {
-		defer c.close() //nolint:errcheck // it has sent nothing
+		defer func() { _ = c.close() }()
 		return retry(func() error {
 			for _, f := range tasks {
 				if left, err := c.waiting(f.name); err != nil || left > 0 {
