@@ -80,7 +80,7 @@ type server struct {
 func serve(t *testing.T, capMiB int, config string) *server {
 	dir := t.TempDir()
 	s := &server{t: t, log: filepath.Join(dir, "log")}
-	write(t, dir, "conf", "listen: 127.0.0.1:-1\njetstream { store_dir: data }\n"+config)
+	write(t, dir, "conf", "listen: 127.0.0.1:-1\njetstream { store_dir: data }\nauthorization { timeout: 1m }\n"+config)
 	log, err := os.Create(s.log)
 	must(t, err)
 	defer log.Close()
