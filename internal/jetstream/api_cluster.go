@@ -56,6 +56,9 @@ type stepper interface {
 	StepDown(preferred string, done func(error))
 }
 
+// successorPatience is how long a step-down waits for a replica that can take over.
+const successorPatience = time.Second
+
 // stepDown hands over a group that this node leads, to a node that suits the placement.
 func (s *Service) stepDown(group stepper, p *jsapi.Placement) (nothing, *jsapi.Error) {
 	successors := []string{""}
@@ -67,12 +70,15 @@ func (s *Service) stepDown(group stepper, p *jsapi.Placement) (nothing, *jsapi.E
 			}
 		}
 	}
-	for _, to := range successors {
-		switch err := wait(s, func(done func(error)) { group.StepDown(to, done) }); {
-		case err == nil:
-			return nothing{}, nil
-		case !errors.Is(err, replica.ErrNoSuccessor):
-			return nothing{}, failure(err)
+	// After an election, or a moment's silence of its node, a replica counts as behind until it next answers.
+	for deadline := time.Now().Add(successorPatience); len(successors) > 0 && time.Now().Before(deadline); time.Sleep(doorRetry) {
+		for _, to := range successors {
+			switch err := wait(s, func(done func(error)) { group.StepDown(to, done) }); {
+			case err == nil:
+				return nothing{}, nil
+			case !errors.Is(err, replica.ErrNoSuccessor):
+				return nothing{}, failure(err)
+			}
 		}
 	}
 	return nothing{}, jsapi.ErrNoPlacement.Withf("no suitable peers for placement: no other replica is current, and among those asked for")

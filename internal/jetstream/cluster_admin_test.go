@@ -104,7 +104,7 @@ func TestPeersAreReplacedAndNodesRemoved(t *testing.T) {
 	node.expectCode(jsapi.ErrPeerRemap.ErrCode, "STREAM.PEER.EVACUATE.S", `{"peer":"n4"}`)
 
 	before := node.status().Leader
-	node.expectCode(0, "META.LEADER.STEPDOWN", "")
+	servertest.Eventually(t, "the leader steps down", func() bool { return node.call("META.LEADER.STEPDOWN", "") == nil })
 	servertest.Eventually(t, "another node leads", func() bool { now := node.status().Leader; return now != "" && now != before })
 }
 

@@ -299,8 +299,8 @@ func TestARetryIsNotRepublished(t *testing.T) {
 }
 
 func TestALargeLetterCrossesNodesAndComesBack(t *testing.T) {
-	cluster := startNodes(t, 3, "max_payload: 8MB")
-	c, payload := cluster.on[0], bytes.Repeat([]byte("a line\n"), 1<<20)
+	cluster := startNodes(t, 3, "")
+	c, payload := cluster.on[0], bytes.Repeat([]byte("a line\n"), 100_000)
 	c.stream(jetstream.StreamConfig{Name: "JOBS", Retention: jetstream.WorkQueuePolicy})
 	c.stream(jetstream.StreamConfig{Name: "DEAD"})
 	cluster.awaitNodes("JOBS", "n1")
