@@ -23,7 +23,8 @@ func (a *app) schemaDiffCommand() *cobra.Command {
 names the old under "was", or if they differ only in a version token.
 
 --write makes mappings.conf and users.conf, under which the old and the new names both work.
---apply adds the new names to the server's streams and consumers; it removes nothing.`,
+--apply widens the server's streams and consumers to the new schema; it narrows, creates
+and deletes none.`,
 		Args: argsFromUse,
 	}
 	dir := cmd.Flags().String("write", "", "write mappings.conf and users.conf into this `directory`")

@@ -10,6 +10,7 @@ import (
 
 // Change is the way from one schema to the next.
 type Change struct {
+	// Added and Removed hold subjects, and such as "stream ORDERS" or "consumer ORDERS/billing".
 	Added   []string `json:"added"`
 	Removed []string `json:"removed"`
 	Moves   []Move   `json:"moves"`
@@ -23,7 +24,7 @@ type Move struct {
 	From string `json:"from"`
 	To   string `json:"to"`
 	// The destinations of the mappings that copy each name to the other. One is empty if
-	// it would need a token that its source lacks.
+	// it would need a token that its source lacks, and both are if one pattern takes both names.
 	Forward  string `json:"forward,omitempty"`
 	Backward string `json:"backward,omitempty"`
 }
@@ -31,7 +32,7 @@ type Move struct {
 // Break is a service, stream or consumer that the change would cut off.
 type Break struct {
 	Who     string `json:"who"`
-	Does    string `json:"does"` // publishes, subscribes to, stores or reads
+	Does    string `json:"does"` // publishes, subscribes to, stores, reads or reads through
 	Subject string `json:"subject"`
 	Bridged bool   `json:"bridged"` // the mappings keep it working until it has moved
 }
@@ -61,7 +62,10 @@ func Diff(old, next *Schema) Change {
 	moved := map[*Subject]bool{}
 	for _, sub := range old.Subjects {
 		from := sub.Name.Value
-		if kept := after[Pattern(from)]; kept != nil {
+		if kept := after[Pattern(from)]; kept != nil && !meansTheSame(from, kept.Name.Value) {
+			c.rearrange(old, &sub, kept.Name.Value)
+			continue
+		} else if kept != nil {
 			c.note(without(sub.Publishers, kept.Publishers), "publishes", from, false)
 			c.note(without(sub.Subscribers, kept.Subscribers), "subscribes to", from, false)
 			continue
@@ -79,7 +83,7 @@ func Diff(old, next *Schema) Change {
 			c.Removed = append(c.Removed, from)
 		}
 		c.note(sub.Publishers, "publishes", from, move.Forward != "")
-		c.note(sub.Subscribers, "subscribes to", from, move.Backward != "")
+		c.note(old.subscribersLeftBehind(&sub, move), "subscribes to", from, move.Backward != "")
 		c.followStreams(old, from, move)
 	}
 	for i := range next.Subjects {
@@ -87,6 +91,8 @@ func Diff(old, next *Schema) Change {
 			c.Added = append(c.Added, sub.Name.Value)
 		}
 	}
+	c.compareSubscriptions(old, next)
+	c.compareStreams(old, next)
 	slices.SortStableFunc(c.Widenings, func(a, b Widening) int { return min(len(b.Consumer), 1) - min(len(a.Consumer), 1) })
 	return c
 }
@@ -114,13 +120,93 @@ func (c *Change) note(who []Text, does, subject string, bridged bool) {
 	}
 }
 
+// meansTheSame reports whether two templates of one pattern stand for the same subjects
+// with the same meaning. A variable may be renamed, but not to the name of another.
+func meansTheSame(from, to string) bool {
+	have := variable.FindAllString(from, -1)
+	return frame(from) == frame(to) && slices.EqualFunc(have, variable.FindAllString(to, -1), func(was, is string) bool {
+		return was == is || !slices.Contains(have, is) && !strings.Contains(to, was)
+	})
+}
+
+// rearrange notes a move within one pattern, where no mapping can tell the old name from the new.
+func (c *Change) rearrange(old *Schema, sub *Subject, to string) {
+	from := sub.Name.Value
+	c.Moves = append(c.Moves, Move{From: from, To: to})
+	c.note(sub.Publishers, "publishes", from, false)
+	c.note(sub.Subscribers, "subscribes to", from, false)
+	// What fixes a token that changes will no longer get the same messages.
+	picks := func(t Text) bool {
+		part, overlaps := subject.Intersect(Pattern(t.Value), Pattern(from))
+		return overlaps && slices.ContainsFunc(changedPlaces(from, to), func(i int) bool { return tokens(part)[i] != "*" })
+	}
+	for _, wide := range old.Subscriptions {
+		if picks(wide.Pattern) {
+			c.note(without(wide.Subscribers, sub.Subscribers), "subscribes to", from, false)
+		}
+	}
+	for _, stream := range old.Streams {
+		if slices.ContainsFunc(stream.Subjects, picks) {
+			c.Breaks = append(c.Breaks, Break{Who: stream.title(), Does: "stores", Subject: from})
+		}
+		for _, r := range stream.Consumers {
+			if slices.ContainsFunc(r.Filters, picks) {
+				c.Breaks = append(c.Breaks, Break{Who: stream.titleOf(r), Does: "reads", Subject: from})
+			}
+		}
+	}
+}
+
+func changedPlaces(from, to string) (places []int) {
+	now := tokens(to)
+	for i, token := range tokens(from) {
+		if token != now[i] {
+			places = append(places, i)
+		}
+	}
+	return places
+}
+
+// subscribersLeftBehind returns those who get a subject, but for any whose wildcard takes its new name too.
+func (s *Schema) subscribersLeftBehind(sub *Subject, move Move) []Text {
+	behind, covered := slices.Clone(sub.Subscribers), []Text(nil)
+	for _, wide := range s.Subscriptions {
+		switch pattern := Pattern(wide.Pattern.Value); {
+		case !subject.Overlaps(pattern, Pattern(sub.Name.Value)):
+		case move.To != "" && subject.Contains(pattern, Pattern(move.To)):
+			covered = append(covered, wide.Subscribers...)
+		default:
+			behind = append(behind, without(wide.Subscribers, behind)...)
+		}
+	}
+	return without(behind, covered)
+}
+
+// compareSubscriptions notes those who lose a wildcard, and were not already told to move.
+func (c *Change) compareSubscriptions(old, next *Schema) {
+	allowed := map[string][]string{}
+	for _, g := range Grants(false, next) {
+		allowed[g.Service] = g.Subscribe
+	}
+	for _, wide := range old.Subscriptions {
+		pattern := Pattern(wide.Pattern.Value)
+		for _, who := range wide.Subscribers {
+			moves := func(b Break) bool {
+				return b.Who == who.Value && b.Bridged && subject.Overlaps(Pattern(b.Subject), pattern)
+			}
+			if !containedInAny(allowed[who.Value], pattern) && !slices.ContainsFunc(c.Breaks, moves) {
+				c.note([]Text{who}, "subscribes to", wide.Pattern.Value, false)
+			}
+		}
+	}
+}
+
 // destination returns the mapping destination that turns from into to. Variables are
 // matched by name or, if to renames them all, in order.
 func destination(from, to string) string {
 	have, parts := variables(from), tokens(to)
 	want := variables(to)
-	byOrder := len(want) == len(have) && !slices.ContainsFunc(want, func(v string) bool { return slices.Contains(have, v) })
-	if byOrder || slices.Equal(want, have) {
+	if meansTheSame(strings.Join(have, "."), strings.Join(want, ".")) && (!sharesVariable(from, to) || !renamesWhole(have, want)) {
 		have = slices.Clone(want)
 	}
 	for i, token := range parts {
@@ -134,6 +220,16 @@ func destination(from, to string) string {
 		parts[i], have[at] = fmt.Sprintf("{{wildcard(%d)}}", at+1), ""
 	}
 	return strings.Join(parts, ".")
+}
+
+func sharesVariable(a, b string) bool {
+	return slices.ContainsFunc(variable.FindAllString(a, -1), func(v string) bool { return strings.Contains(b, v) })
+}
+
+// renamesWhole reports whether a token that is one variable gives way to another. Unlike
+// with shard-{n} and shard-{k}, nothing then says that they hold the same.
+func renamesWhole(have, want []string) bool {
+	return !slices.EqualFunc(have, want, func(was, is string) bool { return was == is || !isWholeVariable(was) })
 }
 
 // followStreams widens what takes or reads the old name so that it gets the new one too.
@@ -162,9 +258,9 @@ func (c *Change) followStreams(old *Schema, from string, move Move) {
 		if !overlapsAny(takes, Pattern(from)) {
 			continue
 		}
-		follow(name, "", "stream "+name, "stores", takes)
+		follow(name, "", stream.title(), "stores", takes)
 		for _, r := range stream.Consumers {
-			follow(name, r.Name.Value, "consumer "+name+"/"+r.Name.Value, "reads", patterns(values(r.Filters)))
+			follow(name, r.Name.Value, stream.titleOf(r), "reads", patterns(values(r.Filters)))
 		}
 	}
 }
@@ -190,11 +286,12 @@ func (c *Change) widen(stream, consumer, pattern string) {
 	c.Widenings[i].Add = sortedSet(append(c.Widenings[i].Add, pattern))
 }
 
-// Widen returns have with the patterns of w that it does not yet cover.
+// Widen returns have with the patterns of w that it does not yet cover. They replace
+// those that they cover, since the patterns of one stream or consumer may not overlap.
 func (w Widening) Widen(have []string) []string {
 	for _, pattern := range w.Add {
 		if !containedInAny(have, pattern) {
-			have = append(slices.Clip(have), pattern)
+			have = append(slices.DeleteFunc(slices.Clone(have), func(p string) bool { return subject.Contains(pattern, p) }), pattern)
 		}
 	}
 	return have

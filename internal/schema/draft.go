@@ -61,7 +61,8 @@ func Draft(d *Design) *Schema {
 		}
 	}
 	s := new(Schema)
-	for _, pattern := range slices.Sorted(maps.Keys(sent)) {
+	declared := slices.Sorted(maps.Keys(sent))
+	for _, pattern := range declared {
 		var subscribers []string
 		for _, u := range subscriptions {
 			if subject.Overlaps(Pattern(u.Subject), pattern) {
@@ -70,6 +71,15 @@ func Draft(d *Design) *Schema {
 		}
 		t := sent[pattern]
 		s.Subjects = append(s.Subjects, Subject{Name: Text{Value: t.name}, Request: t.request, Publishers: texts(t.publishers), Subscribers: texts(subscribers)})
+	}
+	wider := map[string][]string{}
+	for _, u := range subscriptions {
+		if pattern := Pattern(u.Subject); !containedInAny(declared, pattern) {
+			wider[pattern] = append(wider[pattern], serviceName(u.Who))
+		}
+	}
+	for _, pattern := range slices.Sorted(maps.Keys(wider)) {
+		s.Subscriptions = append(s.Subscriptions, Subscription{Text{Value: pattern}, texts(wider[pattern])})
 	}
 	for _, name := range slices.Sorted(maps.Keys(stored)) {
 		stream := Stream{Name: Text{Value: name}, Subjects: texts(stored[name])}

@@ -65,6 +65,12 @@ func Grants(sharedInbox bool, schemas ...*Schema) []Grant {
 				g.Subscribe, g.Responds = append(g.Subscribe, pattern), g.Responds || sub.Request
 			}
 		}
+		for _, sub := range s.Subscriptions {
+			for _, service := range sub.Subscribers {
+				g := of(service, false)
+				g.Subscribe = append(g.Subscribe, Pattern(sub.Pattern.Value))
+			}
+		}
 	}
 	out := make([]Grant, 0, len(grants))
 	for _, service := range slices.Sorted(maps.Keys(grants)) {

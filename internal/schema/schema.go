@@ -15,9 +15,10 @@ import (
 
 // Schema declares the subjects of one account, and the streams that keep them.
 type Schema struct {
-	Subjects []Subject `yaml:"subjects" json:"subjects"`
-	Streams  []Stream  `yaml:"streams,omitempty" json:"streams,omitzero"`
-	file     string
+	Subjects      []Subject      `yaml:"subjects" json:"subjects"`
+	Subscriptions []Subscription `yaml:"subscriptions,omitempty" json:"subscriptions,omitzero"`
+	Streams       []Stream       `yaml:"streams,omitempty" json:"streams,omitzero"`
+	file          string
 }
 
 // Subject is one declared subject.
@@ -29,6 +30,12 @@ type Subject struct {
 	Request     bool   `yaml:"request,omitempty" json:"request,omitzero"` // publishers wait for a subscriber's reply
 	Publishers  []Text `yaml:"publishers,omitempty,flow" json:"publishers,omitzero"`
 	Subscribers []Text `yaml:"subscribers,omitempty,flow" json:"subscribers,omitzero"`
+}
+
+// Subscription is a pattern that services listen to, and that no one subject covers.
+type Subscription struct {
+	Pattern     Text   `yaml:"pattern" json:"pattern"`
+	Subscribers []Text `yaml:"subscribers,flow" json:"subscribers"`
 }
 
 // Stream is one declared stream.
@@ -119,7 +126,7 @@ func Parse(file string, text []byte) (*Schema, error) {
 
 func (s *Schema) place(t Text) Place { return Place{s.file, t.Line} }
 
-// Names become tokens of subjects, users and environment variables.
+// The name of a service becomes a user, an inbox and an environment variable.
 var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]*$`)
 
 func (s *Schema) checkNames() error {
@@ -134,13 +141,15 @@ func (s *Schema) checkNames() error {
 		}
 		seen[key] = t
 	}
-	plain := func(what string, t Text) {
-		if !plainName.MatchString(t.Value) {
-			fail(t, "a %s needs a name of letters, digits, - and _, not %q", what, t.Value)
+	token := func(what string, t Text) {
+		if !subject.ValidLiteral(t.Value) || strings.ContainsAny(t.Value, `.*>/\`) {
+			fail(t, "a %s needs a name without white space, dots, wildcards or slashes, not %q", what, t.Value)
 		}
 	}
 	service := func(t Text) {
-		plain("service", t)
+		if !plainName.MatchString(t.Value) {
+			fail(t, "a service needs a name of letters, digits, - and _, not %q", t.Value)
+		}
 		if key := "service " + PasswordVariable(t.Value); seen[key].Value != t.Value {
 			once(key, t)
 		}
@@ -155,11 +164,19 @@ func (s *Schema) checkNames() error {
 			service(t)
 		}
 	}
+	for i, sub := range s.Subscriptions {
+		if sub.Pattern.IsZero() || len(sub.Subscribers) == 0 {
+			fail(sub.Pattern, "subscription %d needs a pattern and subscribers", i+1)
+		}
+		for _, t := range sub.Subscribers {
+			service(t)
+		}
+	}
 	for _, stream := range s.Streams {
-		plain("stream", stream.Name)
+		token("stream", stream.Name)
 		once("stream "+stream.Name.Value, stream.Name)
 		for _, c := range stream.Consumers {
-			plain("consumer", c.Name)
+			token("consumer", c.Name)
 			once("consumer "+stream.Name.Value+" "+c.Name.Value, c.Name)
 			if !c.Service.IsZero() {
 				service(c.Service)
@@ -189,6 +206,11 @@ func (d *Design) AddSchema(s *Schema) {
 		for _, who := range sub.Subscribers {
 			use.Role, use.Who = Subscribe, who.Value
 			d.Uses = append(d.Uses, use)
+		}
+	}
+	for _, sub := range s.Subscriptions {
+		for _, who := range sub.Subscribers {
+			d.Uses = append(d.Uses, Use{Subject: sub.Pattern.Value, Role: Subscribe, Who: who.Value, Place: s.place(sub.Pattern)})
 		}
 	}
 	for _, stream := range s.Streams {

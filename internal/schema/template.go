@@ -53,6 +53,9 @@ func variables(template string) []string {
 	return slices.DeleteFunc(tokens(template), func(token string) bool { return !isVariable(token) })
 }
 
+// frame returns a template without the names of its variables: what its subjects look like.
+func frame(template string) string { return variable.ReplaceAllString(template, "{}") }
+
 // shape returns subject with each token that looks like an id written as {id}.
 func shape(subject string) string {
 	var folded []string
