@@ -37,6 +37,9 @@ func (s *Session) look(b *Batch, lane traffic.Lane, m *Message) {
 // Flows returns what the account's clients on this node have published lately.
 func (a *Account) Flows() []traffic.Flow { return a.traffic.Flows(clock()) }
 
+// Pulls returns those of the flows that ask a consumer for messages.
+func (a *Account) Pulls() []traffic.Flow { return a.traffic.Pulls(clock()) }
+
 // AgeFlows is to be called once every traffic.Period.
 func (br *Broker) AgeFlows() {
 	for _, a := range br.settings.Load().accounts {

@@ -118,7 +118,11 @@ func (b *branch) addReceivers(lead string, list []insight.Receiver, more int) {
 			to.text += "  stored as " + r.StoredAs
 		}
 		for _, c := range r.Consumers {
-			to.add("consumer %s  %s pending, %s unacknowledged", c.Name, number(c.Pending), number(c.AckPending))
+			consumer := to.add("consumer %s  %s pending, %s unacknowledged", c.Name, number(c.Pending), number(c.AckPending))
+			for _, w := range c.Workers {
+				consumer.add("%s %s", delivery(c), serviceName(w))
+			}
+			consumer.addMore(c.MoreWorkers, "service")
 		}
 		to.addMore(r.MoreConsumers, "consumer")
 		for _, name := range r.CopiedTo {
@@ -126,6 +130,14 @@ func (b *branch) addReceivers(lead string, list []insight.Receiver, more int) {
 		}
 	}
 	b.addMore(more, "receiver")
+}
+
+// delivery says how a consumer's messages get to its workers.
+func delivery(c insight.Consumer) string {
+	if c.Push {
+		return "pushed to"
+	}
+	return "pulled by"
 }
 
 func perSecond(rate float64) string {

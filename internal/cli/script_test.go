@@ -34,6 +34,7 @@ func TestScripts(t *testing.T) { runScripts(t, "testdata") }
 //	start NAME ARGS...    run dotbus in the background, into NAME.out and NAME.err, and set $NAME to its pid
 //	serve ARGS...         start "server" on a free port, wait until it is ready, and set $NATS_URL and $PORT
 //	await FILE REGEXP     wait until the file matches, and set $MATCH to the first group
+//	eventually RE ARGS... run dotbus again and again, until what it prints matches
 //	finish NAME           wait until the process ends, successfully unless negated
 //	signal NAME SIGNAL    send it a signal
 //	write FILE TEXT [N]   write TEXT, with Go's escapes, N times; %d in it counts from 1
@@ -58,7 +59,7 @@ func runScripts(t *testing.T, dir string) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"start": start, "serve": serve, "await": await, "finish": finish,
+			"start": start, "serve": serve, "await": await, "eventually": eventually, "finish": finish,
 			"signal": sendSignal, "write": write, "send": send, "credentials": writeCredentials, "ports": findPorts, "follow": follow,
 		},
 	})
@@ -128,6 +129,20 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 		}
 		if time.Now().After(end) {
 			ts.Fatalf("%s never matched %s; it holds:\n%.4000s", args[0], args[1], text)
+		}
+	}
+}
+
+func eventually(ts *testscript.TestScript, _ bool, args []string) {
+	wanted, err := regexp.Compile("(?m)" + args[0])
+	ts.Check(err)
+	for end := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
+		err := ts.Exec("dotbus", args[1:]...)
+		if wanted.MatchString(ts.ReadFile("stdout")) {
+			return
+		}
+		if time.Now().After(end) {
+			ts.Fatalf("the output never matched %s (%v)", args[0], err)
 		}
 	}
 }

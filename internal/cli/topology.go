@@ -14,8 +14,8 @@ func (a *app) topologyCommand() *cobra.Command {
 		Use:   "topology [PATTERN]",
 		Short: "Show who publishes which subjects, and who gets them",
 		Long: `Show the subjects published to in the last hour across the cluster, each with its publishers,
-its subscribers, queue groups, streams and consumers, and the messages that nobody heard or
-that were refused. Services are known by their client names, and ids fold into {id}.`,
+its subscribers, queue groups, streams, consumers and their workers, and the messages that nobody
+heard or that were refused. Services are known by their client names, and ids fold into {id}.`,
 		Args: argsFromUse,
 	}
 	var request insight.TopologyRequest

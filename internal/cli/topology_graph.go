@@ -85,7 +85,11 @@ func (g *graph) addReceiver(from int, r insight.Receiver, idle bool) {
 	to := g.node(n)
 	g.edge(graphEdge{from, to, label, idle})
 	for _, c := range r.Consumers {
-		g.edge(graphEdge{from: to, to: g.node(graphNode{shape: consumerShape, label: c.Name, within: to}), label: number(c.Pending) + " pending"})
+		consumer := g.node(graphNode{shape: consumerShape, label: c.Name, within: to})
+		g.edge(graphEdge{from: to, to: consumer, label: number(c.Pending) + " pending"})
+		for _, w := range c.Workers {
+			g.edge(graphEdge{from: consumer, to: g.node(graphNode{label: serviceName(w)}), label: delivery(c)})
+		}
 	}
 	for _, name := range r.CopiedTo {
 		g.edge(graphEdge{from: to, to: g.node(graphNode{shape: streamShape, label: name}), label: "copy"})

@@ -62,9 +62,10 @@ interface DeadMsg {
 }
 
 interface Traffic { msgs: number; rate: number; unheard: number; denied: number; last_heard?: string; last_unheard?: string }
+interface Consumer { name: string; pending: number; push?: boolean; workers: { name: string; user?: string }[]; more_workers?: number }
 interface Receiver {
   kind: string; name: string; user?: string; queue?: string; pattern: string; count?: number;
-  consumers?: { name: string; pending: number }[]; more_consumers?: number; copied_to?: string[];
+  consumers?: Consumer[]; more_consumers?: number; copied_to?: string[];
 }
 interface Subject extends Traffic {
   subject: string; example?: string; request?: boolean; mapped_to?: string[];

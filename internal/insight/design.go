@@ -38,7 +38,11 @@ func (t *Topology) design(who func(Client) string) *schema.Design {
 		}
 		for _, c := range r.Consumers {
 			if key := [2]string{r.Name, c.Name}; !readers[key] && r.StoredAs == "" {
-				readers[key], d.Readers = true, append(d.Readers, schema.Reader{Stream: r.Name, Consumer: c.Name, Filters: c.Filters})
+				reader := schema.Reader{Stream: r.Name, Consumer: c.Name, Filters: c.Filters}
+				if len(c.Workers) > 0 {
+					reader.Who = who(c.Workers[0])
+				}
+				readers[key], d.Readers = true, append(d.Readers, reader)
 			}
 		}
 	}
@@ -95,6 +99,11 @@ func isCutShort(shape string) bool {
 
 const manySubs = "many-subs"
 
+// notOnShapes are the rules that would misjudge a topology, where subscriptions are folded
+// and a stream's subjects may be narrowed or hidden. The server itself refuses streams that
+// overlap, and diagnoses a filter that cannot match.
+var notOnShapes = []string{manySubs, "stream-overlap", "dead-filter"}
+
 // lint holds the traffic to the rules of subject design. Most judge the folded subjects.
 func (x *exam) lint(users []auth.User) {
 	top := x.topology(MaxLimit, func(string) bool { return true })
@@ -102,7 +111,7 @@ func (x *exam) lint(users []auth.User) {
 	for _, sub := range top.Subjects {
 		examples[sub.Subject] = sub.Example
 	}
-	findings := slices.Concat(schema.Lint(d, []string{manySubs}), lintExamples(d, examples), x.lintUsers(top, users))
+	findings := slices.Concat(schema.Lint(d, notOnShapes), lintExamples(d, examples), x.lintUsers(top, users))
 	for _, p := range x.parts {
 		for _, h := range p.Health.Hoards {
 			if x.owns(h.User) {

@@ -1,6 +1,7 @@
 package insight_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -95,6 +96,50 @@ func TestDoctorLintsLiveTraffic(t *testing.T) {
 	c.awaitFindings([]string{"flat", "request-id", "captured-request", "permission-gap", "many-subs"},
 		"warning flat orderCreated…Use order.created", "warning request-id jobs.{id}.done", "warning captured-request prices.get",
 		"warning permission-gap …user deaf makes requests", "note many-subs …holds 60 subscriptions…Subscribe to rooms.>")
+}
+
+func TestHiddenStreamSubjectsAreNotMisjudged(t *testing.T) {
+	s := servertest.Start(t, `jetstream: true, authorization { users: [{user: admin, password: secret}
+		{user: till, password: secret, permissions: {publish: ["sales.>", "$DOTBUS.>"], subscribe: "_INBOX.>"}}] }`)
+	admin, till := login(t, s, "admin"), login(t, s, "till")
+	admin.api("STREAM.CREATE.A", `{"name":"A","subjects":["sales.1.>"]}`)
+	admin.api("STREAM.CREATE.B", `{"name":"B","subjects":["sales.2.>"]}`)
+	till.send("sales.1.made", "sales.2.made")
+	expect(t, picture(till.topology(everything)), "sales.{id}.made till:2/0/0 [stream A on sales.{id}.made, stream B on sales.{id}.made]")
+	expect(t, till.findings("stream-overlap", "dead-filter"))
+}
+
+func TestDoctorOnAQuotaAndHeldDeadLetters(t *testing.T) {
+	s := servertest.Start(t, `jetstream: true, accounts { A { jetstream { max_mem: 100000 }, users: [{user: c, password: secret}] } }`)
+	c := login(t, s, "c")
+	c.api("STREAM.CREATE.S", `{"name":"S","subjects":["s.>"],"storage":"memory"}`)
+	c.api("STREAM.CREATE.FULL", `{"name":"FULL","subjects":["dead.>"],"max_msgs":1,"discard":"new"}`)
+	c.addConsumer("S", "picky", `,"metadata":{"dotbus.dead_letter":"dead.s"}`)
+	c.store("s.a", "dead.before")
+	m, err := c.Request("$JS.API.CONSUMER.MSG.NEXT.S.picky", nil, servertest.Patience)
+	c.must(err)
+	c.must(m.Term())
+	_, err = c.Request("s.big", make([]byte, 95_000), servertest.Patience)
+	c.must(err)
+	c.awaitFindings([]string{"quota", "dead"},
+		"error dead Consumer picky of stream S cannot move 1 message to its dead-letter subject",
+		"warning quota The account uses 95% of its max_mem")
+}
+
+func TestDoctorOnAMirrorWithoutItsOrigin(t *testing.T) {
+	c := connect(t, servertest.Start(t, "jetstream: true"), "c")
+	c.raw("$JS.API.STREAM.CREATE.M", json.RawMessage(`{"name":"M","mirror":{"name":"GONE"}}`))
+	c.awaitFindings([]string{"source"}, "error source Stream M cannot copy from GONE: stream not found")
+}
+
+func TestDoctorOnAStreamWithoutALeader(t *testing.T) {
+	nodes := servertest.StartCluster(t, 3, "jetstream: true")
+	c := connect(t, nodes[0], "c")
+	c.api("STREAM.CREATE.S", `{"name":"S","num_replicas":3}`)
+	servertest.Eventually(t, "the first node has its replica", func() bool { return len(c.findings("replica", "no-leader", "node-missing")) == 0 })
+	c.must(nodes[1].Shutdown())
+	c.must(nodes[2].Shutdown())
+	c.awaitFindings([]string{"no-leader"}, "error no-leader Stream S has no leader")
 }
 
 func TestDoctorOnASlowSubscriber(t *testing.T) {

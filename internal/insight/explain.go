@@ -43,6 +43,7 @@ func (s *Service) explain(from *broker.Origin, r ExplainRequest) (*Explanation, 
 	var parts []*part
 	parts, e.Heading = s.gather(q)
 	streams := streamsOf(parts)
+	s.findWorkers(q.Account, parts, &streams)
 	for i, h := range hops {
 		if !h.Mapped && h.Refusal == "" {
 			v.addAudience(e, i, h, parts, streams)
@@ -148,7 +149,7 @@ func (v viewer) addAudience(e *Explanation, i int, h broker.Hop, parts []*part, 
 	}
 	for _, r := range streams.all {
 		if pattern := claim(r, h.Subject); pattern != "" {
-			to, missed := v.throughStream(r, streams.copies[r.Config.Name], pattern, h.Subject)
+			to, missed := v.throughStream(r, streams, pattern, h.Subject)
 			receivers, near = append(receivers, to), append(near, missed...)
 			continue
 		}
@@ -178,7 +179,7 @@ func (v viewer) addAudience(e *Explanation, i int, h broker.Hop, parts []*part, 
 }
 
 // throughStream describes a stream that stores subj, and its consumers that almost get it.
-func (v viewer) throughStream(r jetstream.StreamReport, copies []string, pattern, subj string) (to Receiver, near []NearMiss) {
+func (v viewer) throughStream(r jetstream.StreamReport, set streamSet, pattern, subj string) (to Receiver, near []NearMiss) {
 	to = Receiver{Kind: KindStream, Client: Client{Name: r.Config.Name}, Pattern: pattern}
 	if t := storeTransform(r, subj); t != nil {
 		if subj, _ = t.Apply(subj); v.mayCall("STREAM.INFO." + to.Name) {
@@ -186,7 +187,7 @@ func (v viewer) throughStream(r jetstream.StreamReport, copies []string, pattern
 		}
 	}
 	selects := func(filter string) bool { return subject.Match(filter, subj) }
-	v.describeStream(&to, r, copies, selects)
+	v.describeStream(&to, r, set, selects)
 	for _, c := range r.Consumers {
 		if filters := c.Config.Filters(); !slices.ContainsFunc(filters, selects) && v.seesConsumer(to.Name, c.Name) {
 			for _, filter := range filters {

@@ -137,6 +137,9 @@ func receivers(list []insight.Receiver) string {
 		}
 		for _, c := range r.Consumers {
 			text += " >" + c.Name
+			for _, w := range c.Workers {
+				text += map[bool]string{false: " pulled by ", true: " pushed to "}[c.Push] + w.Name
+			}
 		}
 		all = append(all, text)
 	}

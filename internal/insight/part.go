@@ -13,10 +13,11 @@ import (
 
 // question says what each node is to look at.
 type question struct {
-	Account string
-	Flows   bool    // with those who listen
-	Health  bool    // of clients, consumers and the disk
-	Places  []place // whose audience is wanted
+	Account  string
+	Flows    bool     // with those who listen
+	Health   bool     // of clients, consumers and the disk
+	Places   []place  // whose audience is wanted
+	PushedTo []string // subjects whose listeners are wanted, and nothing else
 }
 
 // place is a subject in an account.
@@ -30,6 +31,8 @@ type part struct {
 	Streams   jetstream.Inspection
 	Audiences []audience // one for each place
 	Health    health
+	Pullers   []puller
+	PushedTo  [][]Client // one for each subject
 }
 
 // flow is a traffic.Flow as one account sees it.
@@ -53,7 +56,12 @@ func (s *Service) look(q *question) *part {
 	if d == nil { // this node has yet to be reloaded
 		return p
 	}
+	if len(q.PushedTo) > 0 {
+		p.PushedTo = listenersOn(a, q.PushedTo)
+		return p
+	}
 	p.Streams = s.inspect(q.Account)
+	p.Pullers = s.pullersIn(a, func() []Receiver { return d.receivers.get(a, foldListeners) })
 	var listeners []broker.Listener
 	if len(q.Places) > 0 {
 		listeners = a.Listeners()

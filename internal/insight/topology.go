@@ -36,7 +36,9 @@ func (s *Service) topology(from *broker.Origin, r TopologyRequest) (*Topology, e
 	}
 	parts, heading := s.gather(&question{Account: v.account.Name(), Flows: true})
 	system, comparable := r.System || isSystem(pattern), traffic.Comparable(pattern)
-	return newSurvey(v, parts, heading).topology(cmp.Or(r.Limit, DefaultLimit), func(shape string) bool {
+	all := newSurvey(v, parts, heading)
+	s.findWorkers(v.account.Name(), parts, &all.streams)
+	return all.topology(cmp.Or(r.Limit, DefaultLimit), func(shape string) bool {
 		return (system || !isSystem(shape)) && (pattern == ">" || subject.Overlaps(comparable, traffic.Comparable(shape)))
 	}), nil
 }
@@ -211,7 +213,7 @@ func (s *survey) describe(t *taker, shape string) Receiver {
 			r.StoredAs = stored
 		}
 		stored = traffic.Comparable(stored)
-		s.describeStream(&r, t.stream, s.streams.copies[t.Name], func(filter string) bool { return subject.Overlaps(traffic.Comparable(filter), stored) })
+		s.describeStream(&r, t.stream, s.streams, func(filter string) bool { return subject.Overlaps(traffic.Comparable(filter), stored) })
 	}
 	return r
 }

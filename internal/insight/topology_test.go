@@ -44,6 +44,25 @@ func TestTopologyOfAShop(t *testing.T) {
 	}
 }
 
+func TestConsumersLeadToTheirWorkersOnAnyNode(t *testing.T) {
+	nodes := servertest.StartCluster(t, 3, "jetstream { domain: hub }")
+	c := connect(t, nodes[0], "checkout")
+	c.api("STREAM.CREATE.S-1", `{"name":"S-1","subjects":["orders.>"]}`)
+	c.addConsumer("S-1", "away", "")
+	c.addConsumer("S-1", "pull-1", "")
+	c.addConsumer("S-1", "pull-2", "")
+	c.addConsumer("S-1", "push", `,"deliver_subject":"_INBOX.pushed"`)
+	c.store("orders.new")
+	connect(t, nodes[1], "billing").store("$JS.API.CONSUMER.MSG.NEXT.S-1.pull-1")
+	connect(t, nodes[2], "shipping").store("$JS.hub.API.CONSUMER.MSG.NEXT.S-1.pull-2")
+	connect(t, nodes[1], "audit").listen("_INBOX.pushed")
+	connect(t, nodes[2], "mail").listen("_INBOX.pushed")
+
+	const want = "[stream S-1 on orders.> >away >pull-1 pulled by billing >pull-2 pulled by shipping >push pushed to audit pushed to mail]"
+	await(t, func() []string { return picture(c.topology(everything)) }, want)
+	await(t, func() []string { return []string{receivers(c.explain("orders.new", "").Steps[0].Receivers)} }, want)
+}
+
 func TestLongNamesCannotSwellATopology(t *testing.T) {
 	c := connect(t, servertest.Start(t, ""), strings.Repeat("n", 3000))
 	for i := range 100 {

@@ -119,6 +119,10 @@ type Consumer struct {
 	Filters    []string `json:"filters,omitempty"`
 	Pending    uint64   `json:"pending"`
 	AckPending int      `json:"ack_pending"`
+	Push       bool     `json:"push,omitempty"`
+	// Workers are the services that pull from it, or that it pushes to.
+	Workers     []Client `json:"workers"`
+	MoreWorkers int      `json:"more_workers,omitempty"`
 }
 
 // ExplainRequest asks what would become of a message.

@@ -107,8 +107,9 @@ func (v viewer) borderName(other string) string {
 
 // streamSet is an account's streams, from all nodes.
 type streamSet struct {
-	all    []jetstream.StreamReport // by name
-	copies map[string][]string      // the streams that copy each
+	all     []jetstream.StreamReport // by name
+	copies  map[string][]string      // the streams that copy each
+	workers map[consumerKey][]Client
 }
 
 // streamsOf takes each stream from its leader, if that has answered.
@@ -156,11 +157,11 @@ func storeTransform(r jetstream.StreamReport, subj string) *subject.Transform {
 	return nil
 }
 
-const maxConsumers = 50
+const maxConsumers, maxWorkers = 50, 20
 
 // describeStream fills in where a message goes from a stream: to the consumers that have
 // no filter, or one for which selects is true.
-func (v viewer) describeStream(to *Receiver, r jetstream.StreamReport, copies []string, selects func(filter string) bool) {
+func (v viewer) describeStream(to *Receiver, r jetstream.StreamReport, set streamSet, selects func(filter string) bool) {
 	for _, c := range r.Consumers {
 		filters := c.Config.Filters()
 		switch {
@@ -168,8 +169,10 @@ func (v viewer) describeStream(to *Receiver, r jetstream.StreamReport, copies []
 		case len(to.Consumers) == maxConsumers:
 			to.MoreConsumers++
 		default:
-			to.Consumers = append(to.Consumers, Consumer{c.Name, filters, c.NumPending, c.NumAckPending})
+			about := Consumer{Name: c.Name, Filters: filters, Pending: c.NumPending, AckPending: c.NumAckPending, Push: c.Config.DeliverSubject != ""}
+			about.Workers, about.MoreWorkers = limit(set.workers[consumerKey{r.Config.Name, c.Name}], maxWorkers)
+			to.Consumers = append(to.Consumers, about)
 		}
 	}
-	to.CopiedTo = slices.DeleteFunc(slices.Clone(copies), func(name string) bool { return !v.mayCall("STREAM.INFO." + name) })
+	to.CopiedTo = slices.DeleteFunc(slices.Clone(set.copies[r.Config.Name]), func(name string) bool { return !v.mayCall("STREAM.INFO." + name) })
 }

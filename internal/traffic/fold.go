@@ -118,6 +118,27 @@ func IsInbox(subj string) bool {
 	return strings.HasPrefix(subj, "_INBOX") || strings.HasPrefix(subj, "_R_.")
 }
 
+// Pull is a request for a consumer's messages.
+type Pull struct{ Domain, Stream, Consumer string }
+
+const (
+	pullVerb = ".API.CONSUMER.MSG.NEXT."
+	// pulls is the shape of those that the table has no room for.
+	pulls       = "$JS.API.CONSUMER.MSG.>"
+	maxPullSize = 1024
+)
+
+// AsPull reports whether subj is a pull, and from what.
+func AsPull(subj string) (p Pull, ok bool) {
+	if !strings.HasPrefix(subj, "$JS.") || len(subj) > maxPullSize {
+		return p, false
+	}
+	domain, names, _ := strings.Cut(subj[len("$JS"):], pullVerb)
+	p.Domain = strings.TrimPrefix(domain, ".")
+	p.Stream, p.Consumer, ok = strings.Cut(names, ".")
+	return p, ok
+}
+
 // Pattern returns the subscription that gets every subject of a shape.
 func Pattern(shape string) string {
 	return replaceTokens(shape, func(token string) bool { return token == ID || token == Any }, "*")

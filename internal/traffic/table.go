@@ -40,6 +40,8 @@ type Table struct {
 	// Denied messages are kept apart, so that a user cannot crowd out or blur subjects
 	// that it has no right to.
 	allowed, denied book
+	// Pulls are not folded, as their subjects tell who reads through which consumer.
+	pulls book
 }
 
 type book struct {
@@ -75,17 +77,23 @@ func (c *counter) read(now time.Duration) reading { return reading{now, c.msgs.L
 func borrow(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) } //nolint:gosec // see above
 
 func (t *Table) find(who Publisher, o Outcome, subj []byte, isRequest bool, now time.Duration) *counter {
-	b := &t.allowed
+	b, rest := &t.allowed, ">"
 	if o == Denied {
 		b = &t.denied
+	} else if _, isPull := AsPull(borrow(subj)); isPull && o == Heard {
+		b, rest = &t.pulls, pulls
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.scratch = b.folder.Append(b.scratch[:0], borrow(subj))
+	if b == &t.pulls {
+		b.scratch = append(b.scratch[:0], subj...)
+	} else {
+		b.scratch = b.folder.Append(b.scratch[:0], borrow(subj))
+	}
 	k := key{who, borrow(b.scratch), o}
 	c := b.flows[k]
 	if c == nil && len(b.flows) >= maxFlows {
-		k, subj = key{shape: ">", outcome: o}, nil
+		k, subj = key{shape: rest, outcome: o}, nil
 		c = b.flows[k]
 	} else if c == nil {
 		k.shape = string(b.scratch)
@@ -109,6 +117,7 @@ func (t *Table) find(who Publisher, o Outcome, subj []byte, isRequest bool, now 
 func (t *Table) Age(now time.Duration) {
 	t.allowed.age(now)
 	t.denied.age(now)
+	t.pulls.age(now)
 }
 
 func (b *book) age(now time.Duration) {
@@ -131,9 +140,13 @@ func (b *book) age(now time.Duration) {
 }
 
 // Flows returns the flows in no order. Several may have one publisher, shape and outcome.
+// The shape of a pull is its subject.
 func (t *Table) Flows(now time.Duration) []Flow {
-	return t.denied.appendFlows(t.allowed.appendFlows(nil, now), now)
+	return t.pulls.appendFlows(t.denied.appendFlows(t.allowed.appendFlows(nil, now), now), now)
 }
+
+// Pulls returns those of the flows that are pulls.
+func (t *Table) Pulls(now time.Duration) []Flow { return t.pulls.appendFlows(nil, now) }
 
 func (b *book) appendFlows(flows []Flow, now time.Duration) []Flow {
 	b.mu.Lock()

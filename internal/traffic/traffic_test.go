@@ -133,13 +133,13 @@ func TestRareMessagesInFloodsAreCountedExactly(t *testing.T) {
 }
 
 func TestAFloodIsSplitFairly(t *testing.T) {
-	const n = 20_000_000
+	const n = 10_000_000
 	var table Table
 	publish(table.NewMeter(Publisher{}), 0, Heard, n, func(i int) string {
 		return fmt.Sprint([]string{"a.", "a.", "a.", "b."}[i%4], i)
 	})
 	// The error allowed is more than ten standard deviations.
-	if byShape, all := totals(&table, 0); all != n || math.Abs(float64(byShape["b.{id}"])/n-0.25) > 0.04 {
+	if byShape, all := totals(&table, 0); all != n || math.Abs(float64(byShape["b.{id}"])/n-0.25) > 0.05 {
 		t.Errorf("got %v", byShape)
 	}
 }

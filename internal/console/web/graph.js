@@ -5,7 +5,7 @@ import { count, rate, sum } from './format.js';
 /**
  * @typedef {object} Box
  * @property {string} id
- * @property {number} column 0 publishers, 1 subjects, 2 receivers, 3 consumers and copies
+ * @property {number} column 0 publishers, 1 subjects, 2 receivers, 3 consumers and copies, 4 workers
  * @property {string} kind
  * @property {string} name
  * @property {string} note
@@ -36,7 +36,10 @@ export function roleOf(r) {
 }
 
 /** Every name on a subject's way. @param {Subject} s */
-export const namesOn = (s) => [...s.publishers, ...s.receivers, ...s.receivers.flatMap((r) => r.consumers ?? [])].map(nameOf);
+export const namesOn = (s) => [...s.publishers, ...s.receivers, ...s.receivers.flatMap((r) => r.consumers ?? []).flatMap((c) => [c, ...c.workers])].map(nameOf);
+
+/** How a consumer's messages get to its services. @param {Consumer} c */
+export const deliveryOf = (c) => (c.workers.length ? `${c.push ? 'pushed to' : 'pulled by'} ${c.workers.map(nameOf).join(', ')}` : 'no worker');
 
 /**
  * Puts each box level with the mean of its subjects. Boxes that would overlap
@@ -83,6 +86,9 @@ function untangle(subjects, ends) {
   return subjects;
 }
 
+/** @param {Receiver} r */
+const unlisted = (r) => (r.more_consumers ?? 0) + sum(r.consumers ?? [], (c) => c.more_workers ?? 0);
+
 /** @param {Subject[]} subjects */
 export function layOut(subjects) {
   /** @type {Map<string, Box>} */
@@ -114,21 +120,28 @@ export function layOut(subjects) {
       const receiver = box({ column: 2, kind: r.kind === 'stream' ? 'stream' : 'service', name: nameOf(r), note: roleOf(r) }, `${r.kind} ${r.user} ${r.queue}`);
       join(hub, receiver);
       for (const c of r.consumers ?? []) {
-        join(receiver, box({ column: 3, kind: 'consumer', name: c.name, stream: r.name, note: c.pending ? `${count(c.pending)} behind` : 'caught up' }, r.name));
+        const kind = c.pending && !c.workers.length ? 'stalled' : 'consumer';
+        const consumer = box({ column: 3, kind, name: c.name, stream: r.name, note: c.pending ? `${count(c.pending)} behind` : 'caught up' }, r.name);
+        join(receiver, consumer);
+        for (const w of c.workers) join(consumer, box({ column: 4, kind: 'service', name: nameOf(w), note: c.push ? 'is pushed to' : 'pulls' }, `${w.user} ${c.push}`));
       }
       for (const name of r.copied_to ?? []) join(receiver, box({ column: 3, kind: 'stream', name, note: 'copy' }));
     }
   }
   const total = (/** @type {Box} */ b) => sum([...b.subjects], (s) => s.msgs);
-  const whole = [0, 1, 2, 3].map((column) => [...boxes.values()].filter((b) => b.column === column));
+  const whole = [0, 1, 2, 3, 4].map((column) => [...boxes.values()].filter((b) => b.column === column));
   const columns = whole.map((all, column) => (column === 1 ? all : all.toSorted((a, b) => total(b) - total(a)).slice(0, maxBoxes)));
   const rows = Math.max(...columns.map((column) => column.length));
   const levels = new Map(untangle(subjects, [...columns[0], ...columns[2]]).map((s, i) => [s, ((i + 0.5) * rows) / subjects.length - 0.5]));
   const wanted = new Map(columns.flat().map((b) => [b, mean([...b.subjects], (s) => levels.get(s) ?? 0)]));
-  for (const column of columns) arrange(column, (b) => wanted.get(b) ?? 0, rows);
+  for (const column of columns.slice(0, 4)) arrange(column, (b) => wanted.get(b) ?? 0, rows);
+  const drawn = [...lines.values()].filter(({ from, to }) => wanted.has(from) && wanted.has(to));
+  const feeds = Map.groupBy(drawn, (line) => line.to);
+  columns[4] = columns[4].filter((worker) => feeds.has(worker));
+  arrange(columns[4], (worker) => mean(feeds.get(worker) ?? [], (line) => line.from.row), rows);
   return {
-    columns, rows, lines: [...lines.values()].filter(({ from, to }) => wanted.has(from) && wanted.has(to)),
-    leftOut: boxes.size - wanted.size + sum(subjects, (s) => (s.more_publishers ?? 0) + (s.more_receivers ?? 0) + sum(s.receivers, (r) => r.more_consumers ?? 0)),
+    columns, rows, lines: drawn,
+    leftOut: boxes.size - columns.flat().length + sum(subjects, (s) => (s.more_publishers ?? 0) + (s.more_receivers ?? 0) + sum(s.receivers, unlisted)),
   };
 }
 

@@ -2,14 +2,14 @@
 
 import { h } from '../dom.js';
 import { count } from '../format.js';
-import { nameOf, roleOf } from '../graph.js';
+import { deliveryOf, nameOf, roleOf } from '../graph.js';
 import { badge, button, code, failure, link } from '../ui.js';
 
 /** @param {Receiver} r @param {Content} [why] */
 const receiver = (r, why) => h('li', {},
   r.kind === 'stream' ? h('a.name', { href: link(['streams', r.name]) }, r.name) : h('span.name', {}, nameOf(r)),
   h('span.muted', {}, ` ${roleOf(r)}, on `), code(r.pattern),
-  r.consumers && h('p', {}, 'then to ', r.consumers.map(({ name }, i) => [i > 0 && ', ', h('a', { href: link(['streams', r.name, name]) }, name)])),
+  r.consumers?.map((c) => h('p', {}, 'then to consumer ', h('a', { href: link(['streams', r.name, c.name]) }, c.name), h('span.muted', {}, `, ${deliveryOf(c)}`))),
   why && h('p', {}, why));
 
 /** @param {Explanation['steps'][0]} s */

@@ -1,7 +1,7 @@
 import { ask, orError } from '../broker.js';
 import { h } from '../dom.js';
 import { count, plural, rate } from '../format.js';
-import { isUnheard, layOut, nameOf, namesOn, rateOf, roleOf } from '../graph.js';
+import { deliveryOf, isUnheard, layOut, nameOf, namesOn, rateOf, roleOf } from '../graph.js';
 import { badge, button, card, code, empty, failure, heading, link, notice, search, table } from '../ui.js';
 import { explanation } from './explain.js';
 
@@ -12,7 +12,13 @@ const idleShown = 50;
 const rowHeight = 54;
 /** Past this many lines, they stop moving, to spare the browser. */
 const maxMoving = 150;
-const titles = ['Publishers', 'Subjects', 'Subscribers and streams', 'Consumers'];
+const titles = ['Publishers', 'Subjects', 'Subscribers and streams', 'Consumers', 'Workers'];
+/** Each column's left edge and width in percent, for three, four and five columns. */
+const grids = [
+  [[0, 22], [35, 30], [78, 22]],
+  [[0, 14], [25, 25], [60, 19], [86, 14]],
+  [[0, 13], [19.5, 24.5], [50.5, 17], [71.5, 13.5], [88, 12]],
+];
 
 /** @param {Page} page @returns {View} */
 export default function topology(page) {
@@ -45,8 +51,7 @@ export default function topology(page) {
   /** @param {Subject[]} subjects */
   function diagram(subjects) {
     const { columns, rows, lines, leftOut } = layOut(subjects);
-    // Each column's left edge and width, in percent.
-    const across = columns[3].length ? [[0, 14], [25, 25], [60, 19], [86, 14]] : [[0, 22], [35, 30], [78, 22]];
+    const across = grids[columns.slice(3).filter((boxes) => boxes.length).length];
     const lit = columns.flat().find((b) => b.id === pointed)?.subjects ?? new Set(subjects.filter((s) => exampleOf(s) === page.query.get('explain')));
     const dim = (/** @type {Set<Subject>} */ of) => (lit.size && ![...of].some((s) => lit.has(s)) ? 'dim' : '');
     const y = (/** @type {Box} */ box) => (box.row + 0.5) * rowHeight;
@@ -63,7 +68,7 @@ export default function topology(page) {
         h('div.titles', {}, across.map((_, column) => h('span', { style: place(column) }, titles[column]))),
         h('div.canvas', { style: { height: `${rows * rowHeight}px` } },
           h('svg', { viewBox: `0 0 100 ${rows * rowHeight}`, preserveAspectRatio: 'none', 'aria-hidden': 'true' }, paths),
-          columns.map((boxes, column) => h('div', { role: 'group', 'aria-label': titles[column] }, boxes.map((box) =>
+          columns.slice(0, across.length).map((boxes, column) => h('div', { role: 'group', 'aria-label': titles[column] }, boxes.map((box) =>
             drawBox(box, { class: `${box.kind} ${dim(box.subjects)}`, style: { ...place(column), top: `${y(box)}px` } })))))),
       leftOut > 0 && notice('note', `${count(leftOut)} quieter services and consumers are left out. Filter to see them.`),
     ];
@@ -73,7 +78,8 @@ export default function topology(page) {
   const stack = (subjects) => h('ul.stack', {}, subjects.map((s) => h('li', {},
     h('button.box', { type: 'button', class: isUnheard(s) || s.denied ? 'trouble' : 'subject', onclick: () => explain(s) }, h('span.label', {}, s.subject), h('span.rate', {}, rate(s.rate))),
     h('p', {}, s.publishers.map(nameOf).join(', '), h('span.muted', {}, ' → '), s.receivers.length
-      ? s.receivers.map((r) => nameOf(r) + (r.consumers ? ` (${r.consumers.map(nameOf).join(', ')})` : '')).join(', ') : badge('error', 'nobody')))));
+      ? s.receivers.map(nameOf).join(', ') : badge('error', 'nobody')),
+    s.receivers.flatMap((r) => (r.consumers ?? []).map((c) => h('p.muted', {}, `${r.name} → ${c.name}, ${deliveryOf(c)}`))))));
 
   /** @param {Topology} t */
   function body(t) {
