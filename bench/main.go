@@ -23,6 +23,7 @@ var (
 	period  = flag.Duration("period", 2*time.Second, "length of a timed run")
 	payload = flag.Int("size", 0, "payload bytes, in place of each workload's own")
 	scale   = flag.Float64("scale", 1, "factor on the counts of subscriptions, connections, keys and stored messages")
+	console = flag.String("console", "", "view of the console to keep open on the server under test: overview, topology or tail")
 	cpus    = flag.String("server-cpus", "", "processors to pin the servers to, as taskset names them")
 )
 
@@ -44,7 +45,7 @@ func scaled(n int) int { return max(1, int(float64(n)**scale)) }
 func main() {
 	flag.Parse()
 	picked, err := regexp.Compile(*only)
-	if err != nil || *server == "" || *peer == "" || *rounds < 1 {
+	if err != nil || *server == "" || *peer == "" || *rounds < 1 || *console != "" && views[*console] == nil {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -88,7 +89,7 @@ func inMemory(dir string) bool {
 func compare(w workload) (verdict string) {
 	var ours, theirs []result
 	for range *rounds {
-		a, errA := measure(w, *server, w.setup)
+		a, errA := measure(w, *server, w.setup.showing(*console))
 		b, errB := result{value: math.NaN()}, error(nil)
 		if !*alone && !w.setup.noPeer {
 			b, errB = measure(w, *peer, w.setup.forPeer())
@@ -133,6 +134,9 @@ func measure(w workload, command string, with setup) (result, error) {
 	}
 	if err != nil {
 		return result{}, err
+	}
+	if with.view != "" {
+		return whileShowing(s, w.run)
 	}
 	return w.run(s)
 }

@@ -16,6 +16,7 @@ type setup struct {
 	user        string // who new connections log in as
 	descriptors int    // limit on the open files of the server under test
 	peerSyncs   bool   // the peer runs with sync_interval: always, not with its lazy default
+	view        string // of the console, to keep open
 	noPeer      bool   // the peer lacks the feature
 }
 

@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-const clientPort, routePort, webSocketPort = 14222, 16222, 18222
+const clientPort, routePort, webSocketPort, httpPort = 14222, 16222, 18222, 19222
 
 // site is one server, or one cluster, under test.
 type site struct {
@@ -46,6 +46,9 @@ func newSite(command []string, with setup) (*site, error) {
 	for i := range nodes {
 		conf := fmt.Sprintf("server_name: n%d\nlisten: %q\n", i, s.addr(i))
 		conf += strings.NewReplacer("STORE", strconv.Quote(s.path(i, "store")), "IDENTITY", strconv.Quote(identity)).Replace(s.config) + "\n"
+		if s.view != "" && i == 0 {
+			conf += fmt.Sprintf("http: \"127.0.0.1:%d\"\n", httpPort)
+		}
 		if nodes > 1 {
 			conf += fmt.Sprintf("cluster {\n  name: bench\n  listen: \"127.0.0.1:%d\"\n  routes: [%s]\n}\n",
 				routePort+i, strings.Join(routes, ", "))

@@ -71,13 +71,15 @@ type webSocket struct {
 	mask [4096]byte // one key, repeated
 }
 
-func openWebSocket(*site, int) (net.Conn, error) {
-	socket, err := net.DialTimeout("tcp", fmt.Sprint("127.0.0.1:", webSocketPort), dialPatience)
+func openWebSocket(*site, int) (net.Conn, error) { return dialWebSocket(webSocketPort, "/") }
+
+func dialWebSocket(port int, path string) (net.Conn, error) {
+	socket, err := net.DialTimeout("tcp", fmt.Sprint("127.0.0.1:", port), dialPatience)
 	if err != nil {
 		return nil, err
 	}
 	_ = socket.SetDeadline(time.Now().Add(dialPatience))
-	fmt.Fprint(socket, "GET / HTTP/1.1\r\nHost: 127.0.0.1\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"+
+	fmt.Fprint(socket, "GET "+path+" HTTP/1.1\r\nHost: 127.0.0.1\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"+
 		"Sec-WebSocket-Key: ZG90YnVzIGJlbmNobWFyaw==\r\nSec-WebSocket-Version: 13\r\n\r\n")
 	w := &webSocket{Conn: socket, in: bufio.NewReaderSize(socket, 128<<10)}
 	response, err := http.ReadResponse(w.in, nil)
