@@ -22,6 +22,7 @@ function tail(page) {
   let wanted = '';
   let seen = 0;
   let sampledAt = 0;
+  let drawing = 0;
 
   /** @param {string} pattern */
   async function start(pattern) {
@@ -33,7 +34,11 @@ function tail(page) {
       mine.listening = true;
       messages = [...sample.messages.map((m) => ({ ...m, n: ++seen })).reverse(), ...messages].slice(0, kept);
       if (sample.sampled) sampledAt = Date.now();
-      page.draw();
+      // A slow browser would fall ever further behind if it drew each sample of a backlog.
+      drawing ||= setTimeout(() => {
+        drawing = 0;
+        page.draw();
+      });
     }));
     if (running !== mine) return;
     running = undefined;
