@@ -136,8 +136,8 @@ export function layOut(subjects) {
   const wanted = new Map(columns.flat().map((b) => [b, mean([...b.subjects], (s) => levels.get(s) ?? 0)]));
   for (const column of columns.slice(0, 4)) arrange(column, (b) => wanted.get(b) ?? 0, rows);
   const drawn = [...lines.values()].filter(({ from, to }) => wanted.has(from) && wanted.has(to));
-  const feeds = Map.groupBy(drawn, (line) => line.to);
-  columns[4] = columns[4].filter((worker) => feeds.has(worker));
+  const feeds = new Map(columns[4].map((worker) => [worker, drawn.filter((line) => line.to === worker)]));
+  columns[4] = columns[4].filter((worker) => feeds.get(worker)?.length);
   arrange(columns[4], (worker) => mean(feeds.get(worker) ?? [], (line) => line.from.row), rows);
   return {
     columns, rows, lines: drawn,
