@@ -69,8 +69,10 @@ func queueFlags(cmd *cobra.Command) func(metadata map[string]string) map[string]
 	f.String("order-by", "", "one unacknowledged message for each `key`: \"subject\", or token positions such as 2 or 1,3")
 	f.Var(new(positive), "prefetch", "limit on unacknowledged messages of one connection")
 	f.Bool("requeue-on-disconnect", false, "redeliver a worker's messages as soon as its connection closes")
+	f.Duration("retry-delay", 0, "how long a message waits after a nak that names no delay")
 	keys := map[string]string{
 		"dead-letter": jsapi.DeadLetterKey, "order-by": jsapi.OrderByKey, "prefetch": jsapi.PrefetchKey, "requeue-on-disconnect": jsapi.RequeueKey,
+		"retry-delay": jsapi.RetryDelayKey,
 	}
 	return func(metadata map[string]string) map[string]string {
 		for name, key := range keys {

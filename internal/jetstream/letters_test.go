@@ -198,6 +198,7 @@ func TestBadQueueSettingsAreRefusedByName(t *testing.T) {
 		{jsapi.OrderByKey, "1,,2", "", "positions from 1"},
 		{jsapi.OrderByKey, "2", `"ack_policy":"all",`, "explicit"},
 		{jsapi.OrderByKey, " 3, 1 ", "", ""},
+		{jsapi.RetryDelayKey, "30", "", "a duration"},
 		{jsapi.PrefetchKey, "-1", "", "from 1"},
 		{jsapi.PrefetchKey, "1", `"deliver_subject":"out",`, "pull consumer"},
 		{jsapi.RequeueKey, "yes", "", "true or false"},

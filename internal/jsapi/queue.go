@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dotbus/dotbus/internal/subject"
 )
@@ -14,9 +15,10 @@ const (
 	OrderByKey    = "dotbus.order_by"
 	PrefetchKey   = "dotbus.prefetch"
 	RequeueKey    = "dotbus.requeue_on_disconnect"
+	RetryDelayKey = "dotbus.retry_delay"
 )
 
-var queueKeys = []string{DeadLetterKey, OrderByKey, PrefetchKey, RequeueKey}
+var queueKeys = []string{DeadLetterKey, OrderByKey, PrefetchKey, RequeueKey, RetryDelayKey}
 
 // maxKeyPosition is the last token that a key may be made of.
 const maxKeyPosition = 255
@@ -33,11 +35,13 @@ type QueueSettings struct {
 	Prefetch int
 	// Requeue takes a connection's messages back when it closes.
 	Requeue bool
+	// RetryDelay is the delay of a nak that names none.
+	RetryDelay time.Duration
 }
 
 // Any reports whether any setting is on.
 func (q *QueueSettings) Any() bool {
-	return q.DeadLetter != "" || q.Ordered || q.Prefetch > 0 || q.Requeue
+	return q.DeadLetter != "" || q.Ordered || q.Prefetch > 0 || q.Requeue || q.RetryDelay > 0
 }
 
 // SameKeys reports whether two settings give every subject the same key.
@@ -76,6 +80,10 @@ func (c *ConsumerConfig) readQueue(v *verdict) (q QueueSettings) {
 		q.Requeue = strings.EqualFold(text, "true")
 		return q.Requeue || strings.EqualFold(text, "false")
 	})
+	read(RetryDelayKey, `a duration such as "30s"`, func(text string) bool {
+		q.RetryDelay, _ = time.ParseDuration(text) // zero if it is none
+		return q.RetryDelay > 0
+	})
 	return q
 }
 
@@ -105,4 +113,5 @@ func (c *ConsumerConfig) checkQueue(v *verdict) {
 	needs(OrderByKey, q.Ordered, c.DeliverPolicy != DeliverLastPerSubject, "a deliver policy other than last_per_subject")
 	needs(PrefetchKey, q.Prefetch > 0, !c.IsPush(), pull)
 	needs(RequeueKey, q.Requeue, !c.IsPush(), pull)
+	needs(RetryDelayKey, q.RetryDelay > 0, true, "")
 }

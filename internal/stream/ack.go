@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -77,7 +78,7 @@ func (c *Consumer) nak(seq uint64, delay time.Duration) {
 		return
 	}
 	c.report(Naked, f)
-	if delay > 0 && !c.exhausted(f) {
+	if delay = cmp.Or(delay, c.queue.RetryDelay); delay > 0 && !c.exhausted(f) {
 		c.move(f, delayed, after(c.clock().now, delay))
 	} else {
 		c.retry(f)

@@ -180,6 +180,7 @@ func drawQueue(t *rapid.T, c *jsapi.ConsumerConfig, isNew bool) {
 		orderBy = pick(t, "", "subject", "1", "2,3")
 	}
 	c.Metadata = jsapi.Metadata{jsapi.OrderByKey: orderBy, jsapi.PrefetchKey: pick(t, "", "", "1", "4"), jsapi.DeadLetterKey: pick(t, "", "dead")}
+	c.Metadata[jsapi.RetryDelayKey] = pick(t, "", "", "1s")
 	maps.DeleteFunc(c.Metadata, func(_, value string) bool { return value == "" })
 }
 

@@ -376,6 +376,9 @@ func (m *model) ack(c *modelConsumer, upTo uint64) {
 
 func (m *model) nak(c *modelConsumer, seq uint64, delay time.Duration) {
 	if f := c.flights[seq]; f != nil && !f.dead && !f.behind {
+		if delay == 0 {
+			delay = c.config.Queue().RetryDelay
+		}
 		if m.retry(c, f); delay > 0 && !f.dead {
 			f.due, f.until = false, m.now+int64(delay)
 		}

@@ -113,12 +113,12 @@ func TestQueueFeatures(t *testing.T) {
 		t.Errorf("a delivery limit of 1 gave %s deliveries", deliveries)
 	}
 
-	delay, err := time.ParseDuration(mail.CachedInfo().Config.Metadata[plan.RetryDelayKey])
-	if err != nil || delay != 50*time.Millisecond {
-		t.Fatal(delay, err)
-	}
+	began := time.Now()
 	for range 3 {
-		must(t, next(t, mail, "flaky").NakWithDelay(delay))
+		must(t, next(t, mail, "flaky").Nak())
+	}
+	if took := time.Since(began); took < 2*50*time.Millisecond {
+		t.Errorf("two retries came within %v, before their delay", took)
 	}
 
 	publish(t, js, "orders.stock.tea", "old")

@@ -11,13 +11,8 @@ import (
 	"github.com/dotbus/dotbus/internal/schema"
 )
 
-// Keys of metadata.
-const (
-	// VhostKey marks the streams and consumers that a plan made, with the name of their vhost.
-	VhostKey = "rabbitmq_vhost"
-	// RetryDelayKey tells a consumer's workers what delay to put in a nak, as a Go duration.
-	RetryDelayKey = "retry_delay"
-)
+// VhostKey, in metadata, marks the streams and consumers that a plan made, with the name of their vhost.
+const VhostKey = "rabbitmq_vhost"
 
 // ActiveGroup is the priority group that the workers of a single-active queue name in their pulls.
 const ActiveGroup = "active"
@@ -62,13 +57,13 @@ func (q *Queue) Config(vhost string, base jsapi.ConsumerConfig) jsapi.ConsumerCo
 	}
 	keys := jsapi.Metadata{
 		VhostKey: vhost, jsapi.RequeueKey: "true", jsapi.DeadLetterKey: q.DeadLetter, jsapi.OrderByKey: q.OrderBy,
-		jsapi.PrefetchKey: "", RetryDelayKey: "",
+		jsapi.PrefetchKey: "", jsapi.RetryDelayKey: "",
 	}
 	if q.Prefetch != 0 {
 		keys[jsapi.PrefetchKey] = strconv.Itoa(q.Prefetch)
 	}
 	if q.RetryDelay != 0 {
-		keys[RetryDelayKey] = q.RetryDelay.String()
+		keys[jsapi.RetryDelayKey] = q.RetryDelay.String()
 	}
 	c.Metadata = withKeys(c.Metadata, keys)
 	return c

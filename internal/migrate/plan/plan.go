@@ -109,7 +109,7 @@ type Delivery struct {
 	AckWait      time.Duration `yaml:"ack_wait,omitempty"`
 	MaxDeliver   int           `yaml:"max_deliver,omitempty"`
 	DeadLetter   string        `yaml:"dead_letter,omitempty"`
-	RetryDelay   time.Duration `yaml:"retry_delay,omitempty"` // for a worker to put in its naks
+	RetryDelay   time.Duration `yaml:"retry_delay,omitempty"`
 	OrderBy      string        `yaml:"order_by,omitempty"`
 	Prefetch     int           `yaml:"prefetch,omitempty"`
 	SingleActive bool          `yaml:"single_active,omitempty"`

@@ -133,7 +133,7 @@ func (d *deadLetters) findRetries(r *reader, waits map[*reader][]*reader) {
 	})
 	switch {
 	case delay > 0:
-		r.note(plan.Approximate, "Rejected messages come back after %s. Have the worker nak with that delay, which is retry_delay in the consumer's metadata, and count deliveries in place of x-death.", brief(delay))
+		r.note(plan.Approximate, "Rejected messages come back after %s. A nak takes the place of reject, and the consumer waits that long. Count deliveries in place of x-death.", brief(delay))
 	case loops:
 		r.note(plan.Approximate, "Its dead letters come straight back to it. Have the worker nak where it rejects.")
 	case r.dead != nil && len(d.paths[r]) == 0:
