@@ -5,10 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"net/url"
 	"strings"
+
+	"github.com/dotbus/dotbus/internal/migrate/rabbit"
 )
 
 const apiPath = "/api/definitions"
@@ -16,21 +15,19 @@ const apiPath = "/api/definitions"
 // Fetch gets the definitions from a management URL, such as http://user:password@host:15672.
 // The password is used if the URL has none. No error repeats either.
 func Fetch(ctx context.Context, address, password string) (*Definitions, error) {
-	u, err := url.Parse(address)
-	// An unescaped / ? or # ends the login early, and what follows would be shown as a path.
-	if err != nil || u.Host == "" || strings.Contains(u.EscapedPath()+u.RawQuery+u.Fragment, "@") {
-		return nil, errors.New("the URL must look like http://user:password@host:15672, with any / ? # or % in the password written as %2F %3F %23 %25")
+	api, err := rabbit.NewManagement(address, password)
+	if err != nil {
+		return nil, err
 	}
-	if u.Scheme != "http" && u.Scheme != "https" {
-		return nil, errors.New("definitions come from the management API, whose URL starts with http:// or https:// and usually has port 15672")
-	}
-	login := u.User
-	u.User, u.RawQuery, u.Fragment = nil, "", ""
+	u := api.URL
 	_, vhost, complete := strings.Cut(u.Path, apiPath)
 	if !complete {
 		u.Path = strings.TrimSuffix(strings.TrimRight(u.Path, "/"), "/api") + apiPath
 	}
-	text, err := get(ctx, u.String(), login, password)
+	text, err := api.Get(ctx, u.String(), MaxSize+1)
+	if errors.Is(err, rabbit.ErrLogin) {
+		err = fmt.Errorf("%w; the URL must name a user with the administrator tag", err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", u, err)
 	}
@@ -39,30 +36,4 @@ func Fetch(ctx context.Context, address, password string) (*Definitions, error) 
 		d.Vhost = cmp.Or(d.Vhost, strings.TrimPrefix(vhost, "/"))
 	}
 	return d, err
-}
-
-func get(ctx context.Context, address string, login *url.Userinfo, password string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
-	if err != nil {
-		return nil, err
-	}
-	if login != nil {
-		given, _ := login.Password()
-		request.SetBasicAuth(login.Username(), cmp.Or(given, password))
-	}
-	// The login is for this address alone.
-	client := http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	response, err := client.Do(request)
-	if err != nil {
-		return nil, errors.Unwrap(err)
-	}
-	defer response.Body.Close()
-	switch status := response.StatusCode; status {
-	case http.StatusOK:
-		return io.ReadAll(io.LimitReader(response.Body, MaxSize+1))
-	case http.StatusUnauthorized, http.StatusForbidden:
-		return nil, errors.New("the login was refused; the URL must name a user with the administrator tag")
-	default:
-		return nil, fmt.Errorf("it answered %d %s; is this the management plugin's address?", status, http.StatusText(status))
-	}
 }
