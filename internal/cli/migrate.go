@@ -10,7 +10,8 @@ import (
 
 func (a *app) migrateCommand() *cobra.Command {
 	return parentCommand("migrate", "Move from RabbitMQ: plan, bridge, compare and cut over",
-		a.migratePlanCommand(), a.migrateAccountsCommand(), a.migrateApplyCommand())
+		a.migratePlanCommand(), a.migrateAccountsCommand(), a.migrateApplyCommand(),
+		a.migrateBridgeCommand(), a.migrateCompareCommand(), a.migrateCutoverCommand())
 }
 
 func readPlan(file string) (*plan.Plan, error) {

@@ -1,0 +1,202 @@
+package cutover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nuid"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/dotbus/dotbus/internal/migrate/bridge"
+	"github.com/dotbus/dotbus/internal/migrate/ledger"
+	"github.com/dotbus/dotbus/internal/migrate/plan"
+	"github.com/dotbus/dotbus/internal/migrate/rabbit"
+	"github.com/dotbus/dotbus/internal/migrate/route"
+)
+
+// Moved is what became of a backlog.
+type Moved struct {
+	Queue string `json:"queue"`
+	// Stored messages were new to dotbus. It has had the Copied ones, which were only taken off the queue.
+	Stored int `json:"moved"`
+	Copied int `json:"already_there"`
+	// Uncertain means that the ledger has lost its oldest records, so that some may have been stored again.
+	Uncertain bool `json:"may_be_doubled"`
+}
+
+// catchUpLimit is how long a running bridge may take to come to a marker.
+const catchUpLimit = 5 * time.Minute
+
+// Movable returns the queue if dotbus has a place for its backlog.
+func Movable(v *plan.Vhost, name string) (*plan.Queue, error) {
+	router := route.NewRouter(v, nil)
+	switch q := router.Queue(name); {
+	case q == nil:
+		return nil, fmt.Errorf("the plan has no queue %q", name)
+	case q.Type == "stream":
+		return nil, fmt.Errorf("%s is a stream, which keeps what is read from it and so has no backlog to move", name)
+	case q.RPC:
+		return nil, fmt.Errorf("%s is an RPC queue, and nothing stores requests; 'migrate bridge --moved' answers them", name)
+	case q.Consumer == "":
+		return nil, fmt.Errorf("nothing takes the place of %s in the plan; what waits in a retry loop returns to its own queue", name)
+	case !router.Stored(route.Alone(q)) || !router.Reaches(q, route.Alone(q)):
+		return nil, fmt.Errorf("the plan must have %s in a stream's subjects and in the filters of %s", route.Alone(q), name)
+	default:
+		return q, nil
+	}
+}
+
+// Move gives a queue's consumer on dotbus the messages that are in the queue now, except those that it has had,
+// and takes them all off the queue. When stop closes, it ends after the batch in hand.
+//
+// The order matters. The backlog is counted first. Then the bridge comes to a marker, so every copy
+// of a counted message is in the ledger. A message that comes later is left, as its copy may be on its way.
+func (b *Brokers) Move(ctx context.Context, q *plan.Queue, stop <-chan struct{}) (Moved, error) {
+	m := &mover{Brokers: b, queue: q, router: route.NewRouter(b.Vhost, nil), result: Moved{Queue: q.Name}}
+	if _, err := b.JS.Consumer(ctx, q.Stream, q.Consumer); absent(err) {
+		return m.result, fmt.Errorf("stream %s has no consumer %s; run 'dotbus migrate apply' first", q.Stream, q.Consumer)
+	} else if err != nil {
+		return m.result, err
+	}
+	backlog, exists, err := rabbit.Inspect(b.Conn, q.Name)
+	switch {
+	case err != nil:
+		return m.result, err
+	case !exists:
+		return m.result, errors.New("RabbitMQ has no such queue")
+	case backlog.Consumers > 0:
+		return m.result, errors.New("it still has consumers on RabbitMQ; stop them first")
+	case backlog.Messages == 0:
+		return m.result, nil
+	}
+	listed, err := rabbit.List[listedQueue](ctx, b.Management, "queues/%s?disable_stats=true", b.Vhost.Name)
+	if err != nil {
+		return m.result, err
+	}
+	take := rabbit.TakeSingly
+	if slices.ContainsFunc(listed, func(l listedQueue) bool { return l.Name == q.Name && !l.AutoDelete }) {
+		take = rabbit.Take
+	}
+	if err := m.readLedger(ctx, stop); err != nil {
+		return m.result, err
+	}
+	err = rabbit.Try(b.Conn, func(ch *amqp.Channel) error {
+		return take(ch, q.Name, backlog.Messages, func(batch []amqp.Delivery) error {
+			if err := m.move(ctx, batch); err != nil {
+				return err
+			}
+			select {
+			case <-stop:
+				return errInterrupted
+			default:
+				return nil
+			}
+		})
+	})
+	return m.result, err
+}
+
+type mover struct {
+	*Brokers
+	queue  *plan.Queue
+	router *route.Router
+	ledger *ledger.Ledger // nil if no bridge has run
+	copies *ledger.Copies
+	result Moved
+}
+
+var errInterrupted = errors.New("interrupted; run it again to move the rest")
+
+func (m *mover) readLedger(ctx context.Context, stop <-chan struct{}) (err error) {
+	if m.ledger, err = ledger.Open(ctx, m.JS); err != nil {
+		return err
+	}
+	tap, _, err := rabbit.Inspect(m.Conn, bridge.TapQueue)
+	switch {
+	case err != nil:
+		return err
+	case tap.Consumers == 0 && tap.Messages > 0:
+		return fmt.Errorf("the bridge has %d messages to copy, which would then come twice; start it first", tap.Messages)
+	case m.ledger == nil && tap.Consumers > 0:
+		return errors.New("a bridge is running, and this server or account is not the one that it copies to")
+	case m.ledger == nil:
+		m.copies = ledger.NewCopies(nil, nil, nil)
+		return nil
+	case tap.Consumers > 0:
+		if err := m.awaitBridge(ctx, stop); err != nil {
+			return err
+		}
+	}
+	m.result.Uncertain = m.ledger.Truncated()
+	m.copies, err = m.ledger.Copies(ctx, m.queue)
+	return err
+}
+
+func (m *mover) awaitBridge(ctx context.Context, stop <-chan struct{}) error {
+	ch, err := rabbit.Confirming(m.Conn)
+	if err != nil {
+		return err
+	}
+	defer ch.Close()
+	id := nuid.Next()
+	if err := rabbit.Send(ctx, ch, bridge.TapQueue, amqp.Publishing{Type: bridge.MarkerType, MessageId: id, DeliveryMode: amqp.Persistent}); err != nil {
+		return err
+	}
+	for limit := time.After(catchUpLimit); ; {
+		if marked, err := m.ledger.Marked(ctx, id); marked || err != nil {
+			return err
+		}
+		select {
+		case <-stop:
+			return errInterrupted
+		case <-limit:
+			return fmt.Errorf("the bridge has not caught up in %v; see its log", catchUpLimit)
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
+
+// move acknowledges each message that dotbus has, and stops at the end of a batch in which it refused one.
+func (m *mover) move(ctx context.Context, batch []amqp.Delivery) error {
+	var settled, sent []*amqp.Delivery
+	var fresh []*nats.Msg
+	var spent []route.Fingerprint
+	for i := range batch {
+		d := &batch[i]
+		message := route.Read(d)
+		first := message.FirstIn(m.queue.Name)
+		if first.Bridged() && m.router.Reaches(m.queue, first.Subject()) {
+			settled = append(settled, d)
+		} else if p := first.Fingerprint(); m.router.Reaches(m.queue, m.router.Subjects(first)...) && m.copies.Take(p) {
+			settled, spent = append(settled, d), append(spent, p)
+		} else {
+			sent, fresh = append(sent, d), append(fresh, message.Copy(route.Alone(m.queue), false))
+		}
+	}
+	copied := len(settled)
+	var refusal error
+	for i, err := range bridge.Store(ctx, m.JS, fresh) {
+		if err == nil {
+			settled = append(settled, sent[i])
+		} else if refusal == nil {
+			refusal = fmt.Errorf("dotbus did not store a message of %d bytes, which stays in the queue: %w", len(sent[i].Body), err)
+		}
+	}
+	if len(spent) > 0 {
+		if err := m.ledger.Spend(ctx, m.queue, spent); err != nil {
+			return err
+		}
+	}
+	for _, d := range settled {
+		if err := d.Ack(false); err != nil {
+			return err
+		}
+	}
+	m.result.Copied += copied
+	m.result.Stored += len(settled) - copied
+	return refusal
+}
