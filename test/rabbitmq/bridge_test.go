@@ -153,6 +153,10 @@ func TestHeadersAndPropertiesSurviveARoundTrip(t *testing.T) {
 			t.Errorf("from %q came %#v\nwant %#v", from, got, want)
 		}
 	}
+	// What the firehose describes is known again in the queue.
+	s.send("", "billing", richMessage())
+	s.next("billing")
+	s.cutover("--move", "billing").succeed().await("moved 0 messages; dotbus already had 1")
 }
 
 // callRabbit makes a request as a RabbitMQ client does, and returns the first answer.

@@ -66,6 +66,9 @@ type arrival struct {
 	repeat           bool
 }
 
+// awaited reports whether staying alone would be a fault.
+func (a *arrival) awaited() bool { return a.judged && !a.repeat }
+
 // A group is the arrivals in the window that share an id. Those that are still alone are all of one side.
 type group struct {
 	key                   digest
@@ -150,7 +153,7 @@ func (m *Matcher) wait(a *arrival, msg Message) {
 		a.content = msg.Content
 		m.kept += cap(a.content)
 	}
-	if a.judged {
+	if a.awaited() {
 		m.report.Waiting++
 	}
 }
@@ -160,7 +163,7 @@ func (m *Matcher) release(a *arrival) {
 	if a.group.firstAlone = a.nextAlone; a.nextAlone == nil {
 		a.group.lastAlone = nil
 	}
-	if a.judged {
+	if a.awaited() {
 		m.report.Waiting--
 	}
 	m.kept -= cap(a.content)
