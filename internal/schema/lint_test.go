@@ -75,6 +75,9 @@ func TestAListReadsTheSameHoweverItIsSaved(t *testing.T) {
 			t.Errorf("%q: got %s, want %s", text, summary(got), summary(want))
 		}
 	}
+	if err := new(schema.Design).AddList("list", "a\n"+strings.Repeat("a.", 40_000)); err == nil || !strings.Contains(err.Error(), "list:2: the line has more than 64 KiB") {
+		t.Errorf("a huge line: %v", err)
+	}
 	if err := new(schema.Design).AddList("list", "\xff\xfea\x00"); err == nil || !strings.Contains(err.Error(), "UTF-8") {
 		t.Errorf("UTF-16 gave %v", err)
 	}

@@ -10,6 +10,9 @@ import (
 
 var roleNames = map[string]Role{"publish": Publish, "request": Request, "subscribe": Subscribe, "stream": Store}
 
+// maxListLine is far beyond any subject that a server takes by default.
+const maxListLine = 64 << 10
+
 // AddList adds a list of subjects, one a line. A line may start with a role, as in
 // "subscribe: orders.>"; without one, a pattern is a subscription and the rest are
 // published. Comments start with "#" at the start of a line or after white space.
@@ -24,6 +27,9 @@ func (d *Design) AddList(file, text string) error {
 		number++
 		if line = withoutComment(line); line == "" {
 			continue
+		}
+		if len(line) > maxListLine {
+			return fmt.Errorf("%s: the line has more than %d KiB", Place{file, number}, maxListLine>>10)
 		}
 		use := Use{Subject: line, Place: Place{file, number}}
 		word, rest, _ := strings.Cut(line, ":")

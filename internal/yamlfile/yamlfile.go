@@ -20,16 +20,33 @@ var (
 	yamlField = regexp.MustCompile(`field (.*) not found in type \w+\.\w+`)
 )
 
+const (
+	// maxItems bounds the library's tree, which takes hundreds of bytes for a value of two.
+	maxItems  = 1_000_000
+	maxErrors = 100
+)
+
+// items is at least the number of list items and keys in text.
+func items(text []byte) (n int) {
+	for _, start := range []string{",", "[", "{", "- ", "? ", "\n", "\r"} {
+		n += bytes.Count(text, []byte(start))
+	}
+	return n - bytes.Count(text, []byte("\r\n"))
+}
+
 // Decode reads at most one document, and refuses keys that T lacks. Each line of an error starts
 // with its place in the file.
 func Decode[T any](file string, text []byte, into *T) error {
+	if items(text) > maxItems {
+		return fmt.Errorf("%s: it has more than %d lines and list items", file, maxItems)
+	}
 	dec := yaml.NewDecoder(bytes.NewReader(text))
 	dec.KnownFields(true)
 	err := dec.Decode(into)
 	switch wrong, mistyped := errors.AsType[*yaml.TypeError](err); {
 	case errors.Is(err, io.EOF):
 	case mistyped:
-		return located(file, yamlField.ReplaceAllString(strings.Join(wrong.Errors, "\n"), `unknown key "$1"`))
+		return located(file, yamlField.ReplaceAllString(strings.Join(wrong.Errors[:min(len(wrong.Errors), maxErrors)], "\n"), `unknown key "$1"`))
 	case err != nil:
 		return SyntaxError{located(file, err.Error())}
 	case !errors.Is(dec.Decode(new(yaml.Node)), io.EOF):
