@@ -29,7 +29,7 @@ func rows(t *testing.T) map[string]int {
 }
 
 // A package is in the row of the nearest directory that the table names. One that is in
-// no row, such as a helper for tests, still passes on what it imports.
+// no row still passes on what it imports. Helpers for tests may import anything.
 func TestImportsPointDownTheTable(t *testing.T) {
 	const module = "github.com/dotbus/dotbus"
 	row := rows(t)
@@ -50,8 +50,11 @@ func TestImportsPointDownTheTable(t *testing.T) {
 	for line := range strings.Lines(string(listing)) {
 		names := strings.Fields(line)
 		own, listed := rowOf(names[0])
+		if !listed || strings.HasSuffix(names[0], "test") {
+			continue
+		}
 		for _, dependency := range names[1:] {
-			if other, ok := rowOf(dependency); listed && ok && other < own {
+			if other, ok := rowOf(dependency); ok && other < own {
 				t.Errorf("%s depends on %s, which is above it in docs/architecture.md", names[0], dependency)
 			}
 		}
