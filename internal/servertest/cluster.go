@@ -66,13 +66,6 @@ func (s *Server) CutOff() {
 	s.must(s.Mesh().Close())
 }
 
-// Crash stops a node as the others see a crash: it hands nothing over.
-func (s *Server) Crash() {
-	s.t.Helper()
-	s.CutOff()
-	s.must(s.Shutdown())
-}
-
 // Rejoin starts a stopped node on the same files, with the config text and a route to seed.
 func (c Cluster) Rejoin(i int, seed *Server, conf string) {
 	s := c[i]
