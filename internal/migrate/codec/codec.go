@@ -187,7 +187,7 @@ func Name(name string) string {
 	return escapeBytes(name, func(i int) bool {
 		c := name[i]
 		alphanumeric := c|0x20 >= 'a' && c|0x20 <= 'z' || c >= '0' && c <= '9'
-		return i == 0 && guarded || !alphanumeric && !strings.Contains("-_.!#$&'*+^`|~", name[i:i+1])
+		return i == 0 && guarded || !alphanumeric && strings.IndexByte("-_.!#$&'*+^`|~", c) < 0
 	})
 }
 
