@@ -13,7 +13,7 @@ func (a *app) migrateApplyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "apply PLAN",
 		Short: "Make a plan's streams and consumers",
-		Long: `Make a plan's streams and consumers, in the account that you log in to. It can be repeated: it
+		Long: `Make a plan's streams and consumers, logged in to the plan's account. It can be repeated: it
 updates what differs from the plan, and deletes nothing.`,
 		Args: argsFromUse,
 	}
@@ -21,6 +21,7 @@ updates what differs from the plan, and deletes nothing.`,
 	vhost := vhostFlag(cmd)
 	cmd.Flags().BoolVarP(&options.DryRun, "dry-run", "n", false, "say what would change, and change nothing")
 	cmd.Flags().BoolVarP(&options.Force, "force", "f", false, "also make changes to limits, filters and sources that may discard messages")
+	anyAccount := cmd.Flags().Bool("any-account", false, "use the account that the login leads to, whatever the plan names")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		v, err := readVhost(args[0], *vhost)
@@ -28,6 +29,11 @@ updates what differs from the plan, and deletes nothing.`,
 			return err
 		}
 		return a.withStreams(func(s streams, _ []string) error {
+			if !*anyAccount {
+				if err := apply.CheckAccount(s.ctx, s.js, v); err != nil {
+					return err
+				}
+			}
 			result, err := apply.Apply(s.ctx, s.js, v, options)
 			if result == nil {
 				return err

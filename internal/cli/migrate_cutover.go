@@ -13,6 +13,7 @@ import (
 	"github.com/dotbus/dotbus/internal/migrate/bridge"
 	"github.com/dotbus/dotbus/internal/migrate/cutover"
 	"github.com/dotbus/dotbus/internal/migrate/plan"
+	"github.com/dotbus/dotbus/internal/migrate/route"
 )
 
 func (a *app) migrateCutoverCommand() *cobra.Command {
@@ -91,9 +92,9 @@ func (a *app) moveBacklogs(ctx context.Context, b *cutover.Brokers, queues []*pl
 			err = cmp.Or(err, printJSON(a.out, moved, ""))
 		default:
 			a.out.line("%s: moved %s; dotbus already had %s", q.Name, counted(moved.Stored, "message"), number(moved.Copied))
-		}
-		if moved.Uncertain && moved.Stored > 0 {
-			remark("The bridge's ledger has outgrown its limit, so the oldest messages of %s may now have come twice.", q.Name)
+			if moved.Repeats > 0 {
+				a.out.line("%s: it may also have had %s of those moved, marked %s", q.Name, number(moved.Repeats), route.RepeatHeader)
+			}
 		}
 		if err = cmp.Or(err, a.out.Flush()); err != nil {
 			return fmt.Errorf("queue %s: %w", q.Name, err)

@@ -156,7 +156,7 @@ func TestHeadersAndPropertiesSurviveARoundTrip(t *testing.T) {
 	// What the firehose describes is known again in the queue.
 	s.send("", "billing", richMessage())
 	s.next("billing")
-	s.cutover("--move", "billing").succeed().await("moved 0 messages; dotbus already had 1")
+	s.cutover("--move", "billing").succeed().await("may also have had 1 of those")
 }
 
 // callRabbit makes a request as a RabbitMQ client does, and returns the first answer.

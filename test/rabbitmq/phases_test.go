@@ -113,7 +113,7 @@ func TestCutoverMovesOnlyWhatWasNotCopied(t *testing.T) {
 
 	moved := s.cutover("--move", "billing", "--move", "tasks").succeed()
 	moved.await("billing: moved 4 messages; dotbus already had 4")
-	moved.await("tasks: moved 1 message; dotbus already had 1")
+	moved.await("tasks: moved 2 messages; dotbus already had 0\ntasks: it may also have had 2")
 	s.cutover("--move", "billing").succeed().await("moved 0 messages")
 	s.store("events.order.new", "last")
 	s.onDotbus("billing", "native", "before", "twin", "twin", "by name", "last")
@@ -132,6 +132,65 @@ func TestCutoverMovesOnlyWhatWasNotCopied(t *testing.T) {
 		t.Errorf("audit had %d messages, and has %d", backlog, got)
 	}
 	s.cutover("--remove", "--force").succeed().await("Nothing of the bridge is left")
+}
+
+// Each time, the bridge copies a message that the old consumer then takes, and misses its twin.
+func TestCutoverKeepsAnUncopiedTwin(t *testing.T) {
+	t.Parallel()
+	twin := bodies("twin")
+	copied := func(s *site, exchange, key string) {
+		s.send(exchange, key, twin...)
+		s.onDotbus("billing", "twin")
+		s.onRabbit("billing", "twin")
+		s.send("events", "user.new", bodies("a backlog")...)
+		s.cutover("--move", "audit").succeed() // which waits until the bridge has nothing in hand
+	}
+	for name, miss := range map[string]func(*site, *command){
+		"the tap overflowed": func(s *site, b *command) {
+			copied(s, "events", "order.new")
+			b.interrupt().succeed()
+			s.send("events", "order.new", twin...)
+			s.send("events", "user.new", bodies(numbered("", 5)...)...)
+			s.bridge("--tap-messages", "5").await("gap:")
+		},
+		"the tap was deleted, and no bridge knows": func(s *site, b *command) {
+			copied(s, "events", "order.new")
+			b.interrupt().succeed()
+			_, err := s.ch.QueueDelete(bridge.TapQueue, false, false, false)
+			s.must(err)
+			s.send("events", "order.new", twin...)
+		},
+		"tracing was switched off": func(s *site, _ *command) {
+			s.API("PUT", "vhosts/"+s.Name, `{"tracing":true}`)
+			s.ch = s.Channel() // which is traced from its start
+			s.must(s.ch.Confirm(false))
+			copied(s, "", "billing")
+			s.API("PUT", "vhosts/"+s.Name, `{"tracing":false}`)
+			s.send("", "billing", twin...)
+		},
+		"it came before the bridge, and was overtaken": func(s *site, b *command) {
+			b.interrupt().succeed()
+			s.must(s.ch.QueueUnbind(bridge.TapQueue, "order.*", "events", nil))
+			s.must(s.ch.QueueUnbind(bridge.TapQueue, "order.#", "events", nil))
+			s.send("events", "order.new", twin...)
+			held, _, err := s.ch.Get("billing", false)
+			s.must(err)
+			s.bridge("--tap-messages", "5")
+			copied(s, "events", "order.new")
+			s.must(held.Reject(true))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := shop(t)
+			s.apply()
+			miss(s, s.bridge("--tap-messages", "5"))
+			s.until("the twin is the backlog", func() bool { return s.ready("billing") == 1 })
+			s.cutover("--move", "billing").succeed().await("moved 1 message")
+			if m := s.next("billing"); string(m.Data()) != "twin" || m.Headers().Get(route.RepeatHeader) == "" {
+				t.Errorf("moved %q with %v", m.Data(), m.Headers())
+			}
+		})
+	}
 }
 
 func TestCutoverMovesALargeBacklogInOrder(t *testing.T) {

@@ -210,6 +210,10 @@ func TestAccounts(t *testing.T) {
 	web, webStreams := login(v.Users[0])
 	worker, workerStreams := login(v.Users[1])
 	_, admin := login(v.Users[2])
+	must(t, errors.Join(apply.CheckAccount(t.Context(), admin, v), apply.CheckAccount(t.Context(), plantest.Serve(t), v)))
+	if err := apply.CheckAccount(t.Context(), admin, &plan.Vhost{Account: "OTHER"}); err == nil || !strings.Contains(err.Error(), v.Account) {
+		t.Errorf("with another account's plan: %v", err)
+	}
 	run(t, admin, v, apply.Options{})
 
 	publish(t, webStreams, "orders.order.new", "good")

@@ -1,6 +1,6 @@
 // Package bridge copies live traffic between RabbitMQ and dotbus.
 //
-// A session is one connection to each broker, and the loops that run over them. When any of those
+// A session is the connections to both brokers, and the loops that run over them. When any of those
 // fails the session ends, and the next starts from what the brokers hold. So a lost connection and a
 // killed process are recovered from in the same way, and the bridge has no state of its own.
 package bridge
@@ -61,7 +61,7 @@ func (c *Config) Check() error {
 const (
 	// window is the most messages that are on their way in each direction, and so the most that one failure doubles.
 	window = 1024
-	// batchSize leaves half the window to fill while a batch is being confirmed.
+	// batchSize leaves half the window to fill while a batch is being sent.
 	batchSize = window / 2
 
 	firstPause, longestPause = 100 * time.Millisecond, 5 * time.Second
@@ -77,7 +77,7 @@ type bridge struct {
 	router *route.Router
 	// stopping ends when the loops should take no more messages.
 	stopping context.Context
-	wasReady bool
+	wasReady atomic.Bool
 
 	toDotbus, toRabbit, requests, refused, gaps atomic.Int64
 	warned                                      sync.Map // the time at which each warning was last given
@@ -100,7 +100,7 @@ func Run(ctx context.Context, c Config) error {
 			return nil
 		case errors.Is(err, errStandby):
 			b.warn("standing by", "", err)
-		case !b.wasReady:
+		case !b.wasReady.Load():
 			return err
 		default:
 			b.Log.Warn("reconnecting", "error", err)
@@ -141,10 +141,14 @@ func (b *bridge) warn(message, about string, err error) {
 
 type session struct {
 	*bridge
-	conn   *amqp.Connection
-	nc     *nats.Conn
-	js     jetstream.JetStream
-	ledger *ledger.Ledger
+	// All publishing is on sender. When RabbitMQ is short of memory or disk it stops reading from a
+	// connection that publishes, and the acknowledgements that empty the tap must still reach it.
+	conn, sender *amqp.Connection
+	nc           *nats.Conn
+	js           jetstream.JetStream
+	ledger       *ledger.Ledger
+	// looking is held while the evidence of a gap is neither in its queue nor in the ledger.
+	looking sync.Mutex
 
 	ctx  context.Context
 	fail context.CancelCauseFunc
@@ -160,10 +164,21 @@ func (b *bridge) connect(ctx context.Context) error {
 			return err
 		}
 		return b.Rabbit.With(ctx, func(ctx context.Context, conn *amqp.Connection) error {
-			s := &session{bridge: b, conn: conn, nc: nc, js: js}
-			return s.run(ctx)
+			return b.Rabbit.With(ctx, func(ctx context.Context, sender *amqp.Connection) error {
+				go b.watchBlocks(sender.NotifyBlocked(make(chan amqp.Blocking, 1)))
+				s := &session{bridge: b, conn: conn, sender: sender, nc: nc, js: js}
+				return s.run(ctx)
+			})
 		})
 	})
+}
+
+func (b *bridge) watchBlocks(blocks <-chan amqp.Blocking) {
+	for block := range blocks {
+		if block.Active {
+			b.warn("RabbitMQ is blocking its publishers; what is for it waits", "", errors.New(block.Reason))
+		}
+	}
 }
 
 func (s *session) run(ctx context.Context) error {
@@ -177,11 +192,20 @@ func (s *session) run(ctx context.Context) error {
 	if err := s.start(); err != nil {
 		s.fail(err)
 	} else {
-		s.wasReady = true
+		s.wasReady.Store(true)
 		s.Log.Info("bridge is ready", "rabbitmq", s.Rabbit.String(), "dotbus", s.nc.ConnectedAddr())
 		s.every(reportEvery, func() error { s.report("copied so far"); return nil })
 	}
-	s.loops.Wait()
+	// Closing the connections frees a loop that waits for RabbitMQ, so a failed session does not wait for its loops here.
+	ended := make(chan struct{})
+	go func() {
+		s.loops.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-s.ctx.Done():
+	}
 	if s.ctx.Err() == nil {
 		return s.nc.FlushTimeout(s.Timeout) // the last acknowledgements
 	}
@@ -237,13 +261,20 @@ func (s *session) every(d time.Duration, work func() error) {
 
 // consume hands a queue's deliveries to work in batches. When the bridge is told to stop, it finishes
 // those that RabbitMQ has sent, so that none comes a second time.
-func (s *session) consume(ch *amqp.Channel, queue string, prefetch int, exclusive bool, work func([]amqp.Delivery) error) error {
+// The channel is closed after the last batch.
+func (s *session) consume(queue string, prefetch int, exclusive bool, work func([]amqp.Delivery) error) (<-chan struct{}, error) {
+	ch, err := s.conn.Channel()
+	if err != nil {
+		return nil, err
+	}
 	deliveries, err := rabbit.Consume(ch, queue, prefetch, exclusive)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	ended := make(chan struct{})
 	context.AfterFunc(s.taking, func() { rabbit.StopConsuming(ch) })
 	s.loop(func() error {
+		defer close(ended)
 		batch := make([]amqp.Delivery, 0, batchSize)
 		for {
 			select {
@@ -261,5 +292,5 @@ func (s *session) consume(ch *amqp.Channel, queue string, prefetch int, exclusiv
 			}
 		}
 	})
-	return nil
+	return ended, nil
 }

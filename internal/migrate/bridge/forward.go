@@ -18,7 +18,9 @@ import (
 // forwarder copies from the tap to dotbus.
 type forwarder struct {
 	*session
-	ch *amqp.Channel
+	// keeping is the channel to the queue of refused messages.
+	keeping *amqp.Channel
+	flights chan *flight
 	// unheard is the reply subject of a copied request. Its caller is answered by the service on RabbitMQ.
 	unheard string
 	// retried counts the refused messages that were last put back in the tap, and bounced those that were refused again.
@@ -37,7 +39,7 @@ func (s *session) startForward(replicas int) error {
 		return err
 	}
 	if s.ledger != nil && !existed {
-		if err := s.noteGap(ledger.Gap{Until: time.Now(), Cause: "the bridge's queue was deleted"}); err != nil {
+		if err := s.noteGap(ledger.Gap{Until: time.Now(), Cause: "the bridge's queue was deleted"}, 0); err != nil {
 			return err
 		}
 	}
@@ -49,20 +51,21 @@ func (s *session) startForward(replicas int) error {
 			return err
 		}
 	}
-	f, t := &forwarder{session: s, unheard: s.nc.NewInbox()}, &tap{s, map[string]bool{}}
-	upkeep := func() error { return errors.Join(s.lookForGap(), t.bind()) }
-	if f.ch, err = rabbit.Confirming(s.conn); err != nil {
+	f, t := &forwarder{session: s, unheard: s.nc.NewInbox(), flights: make(chan *flight, window)}, &tap{s, map[string]bool{}}
+	if f.keeping, err = rabbit.Confirming(s.sender); err != nil {
 		return err
 	}
-	if err := errors.Join(upkeep(), f.retryRefused()); err != nil {
+	if err := errors.Join(s.lookForGap(0), t.bind(), f.retryRefused()); err != nil {
 		return err
 	}
-	if err := s.consume(f.ch, TapQueue, window, true, f.forward); rabbit.Refused(err, amqp.AccessRefused) && strings.Contains(err.Error(), "exclusive use") {
+	ended, err := s.consume(TapQueue, window, true, f.send)
+	if rabbit.Refused(err, amqp.AccessRefused) && strings.Contains(err.Error(), "exclusive use") {
 		return errStandby
 	} else if err != nil {
 		return err
 	}
-	s.every(upkeepEvery, upkeep)
+	s.loop(func() error { return f.settleUntil(ended) })
+	s.every(upkeepEvery, func() error { return errors.Join(s.lookForGap(window), t.bind()) })
 	s.every(holdFor, f.retryRefused)
 	return nil
 }
@@ -70,31 +73,38 @@ func (s *session) startForward(replicas int) error {
 // A crossing is a message on its way to dotbus.
 type crossing struct {
 	route.Message
-	redelivered bool
-	retry       bool // it comes from the queue of refused messages
-	refusal     error
+	redelivered, traced bool
+	retry               bool // it comes from the queue of refused messages
+	refusal             error
 }
 
-// forward copies a batch, records it and only then acknowledges it. After a failure at any step,
-// RabbitMQ delivers the batch again.
-func (f *forwarder) forward(batch []amqp.Delivery) error {
-	var crossings, owners []*crossing
-	var stored []*nats.Msg
-	var markers []string
+// A flight is a batch that dotbus has been sent, and has yet to confirm.
+type flight struct {
+	crossings []*crossing
+	stored    []*nats.Msg
+	owners    []*crossing // of each of stored
+	storing
+	markers []string
+	last    amqp.Delivery
+}
+
+// send starts a batch on its way, so that the next is read while this one is synced.
+func (f *forwarder) send(batch []amqp.Delivery) error {
+	fl := &flight{last: batch[len(batch)-1]}
 	for i := range batch {
 		d := &batch[i]
 		if d.Exchange == "" && d.Type == MarkerType {
-			markers = append(markers, d.MessageId)
+			fl.markers = append(fl.markers, d.MessageId)
 			continue
 		}
-		c := &crossing{Message: route.Read(d), redelivered: d.Redelivered, retry: route.Wrapped(d)}
+		c := &crossing{Message: route.Read(d), redelivered: d.Redelivered, traced: d.Exchange == route.Firehose, retry: route.Wrapped(d)}
 		subjects := f.router.Subjects(c.Message)
 		if len(subjects) > 0 {
-			crossings = append(crossings, c)
+			fl.crossings = append(fl.crossings, c)
 		}
 		for _, subject := range subjects {
 			if m := c.Copy(subject, d.Redelivered); f.router.Stored(subject) {
-				stored, owners = append(stored, m), append(owners, c)
+				fl.stored, fl.owners = append(fl.stored, m), append(fl.owners, c)
 			} else if err := f.broadcast(m, c.ReplyTo != ""); turnedDown(err) {
 				c.refusal = err
 			} else if err != nil {
@@ -102,19 +112,52 @@ func (f *forwarder) forward(batch []amqp.Delivery) error {
 			}
 		}
 	}
-	if err := f.store(stored, owners); err != nil {
-		return err
+	fl.storing = startStoring(f.js, fl.stored)
+	f.flights <- fl // there is room for all that may be unacknowledged
+	return nil
+}
+
+func (f *forwarder) settleUntil(ended <-chan struct{}) error {
+	for flights := make([]*flight, 0, window); f.ctx.Err() == nil; {
+		select {
+		case fl := <-f.flights:
+			if err := f.settle(rabbit.Gather(append(flights, fl), f.flights)); err != nil {
+				return err
+			}
+		case <-ended:
+			if len(f.flights) == 0 {
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+// settle waits until flights are stored, records them and only then acknowledges them. After a failure
+// at any step, RabbitMQ delivers them again.
+func (f *forwarder) settle(flights []*flight) error {
+	defer clear(flights)
+	var crossings []*crossing
+	var markers []string
+	for _, fl := range flights {
+		if err := f.store(fl); err != nil {
+			return err
+		}
+		crossings, markers = append(crossings, fl.crossings...), append(markers, fl.markers...)
 	}
 	// The ledger's answer also shows that dotbus has read the messages that no stream takes.
 	if err := f.record(crossings); err != nil {
 		return err
 	}
 	for _, id := range markers {
+		if err := f.lookForGap(window); err != nil {
+			return err
+		}
 		if err := f.ledger.Mark(f.ctx, id); err != nil {
 			return err
 		}
 	}
-	return batch[len(batch)-1].Ack(true)
+	return flights[len(flights)-1].last.Ack(true)
 }
 
 func (f *forwarder) broadcast(m *nats.Msg, request bool) error {
@@ -126,10 +169,11 @@ func (f *forwarder) broadcast(m *nats.Msg, request bool) error {
 
 // store returns when each message is stored or has been turned down. A stream that
 // has no leader holds up the tap, and only the messages that failed are sent again.
-func (f *forwarder) store(messages []*nats.Msg, owners []*crossing) error {
+func (f *forwarder) store(fl *flight) error {
+	messages, owners := fl.stored, fl.owners
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		failed := 0
-		for i, err := range Store(f.ctx, f.js, messages) {
+		for i, err := range fl.wait(f.ctx) {
 			switch {
 			case turnedDown(err):
 				owners[i].refusal = err
@@ -148,12 +192,13 @@ func (f *forwarder) store(messages []*nats.Msg, owners []*crossing) error {
 		if !sleep(f.ctx, pause) {
 			return context.Cause(f.ctx)
 		}
+		fl.storing = startStoring(f.js, messages)
 	}
 }
 
 // record notes each message in the ledger. That includes the refused ones, which the bridge keeps and will deliver.
 func (f *forwarder) record(crossings []*crossing) error {
-	var first, again []route.Fingerprint
+	var copied ledger.Batch
 	var kept []amqp.Publishing
 	for _, c := range crossings {
 		if c.refusal != nil {
@@ -165,17 +210,21 @@ func (f *forwarder) record(crossings []*crossing) error {
 				f.refused.Add(1)
 			}
 		}
-		if c.redelivered && !c.retry {
-			again = append(again, c.Fingerprint())
-		} else if !c.retry {
-			first = append(first, c.Fingerprint())
+		switch {
+		case c.retry:
+		case c.traced:
+			copied.Traced = append(copied.Traced, c.Fingerprint())
+		case c.redelivered:
+			copied.Again = append(copied.Again, c.Fingerprint())
+		default:
+			copied.First = append(copied.First, c.Fingerprint())
 		}
 	}
-	if err := rabbit.Send(f.ctx, f.ch, RefusedQueue, kept...); err != nil {
+	if err := rabbit.Send(f.ctx, f.keeping, RefusedQueue, kept...); err != nil {
 		return err
 	}
 	f.toDotbus.Add(int64(len(crossings) - len(kept)))
-	return f.ledger.Record(f.ctx, first, again)
+	return f.ledger.Record(f.ctx, copied)
 }
 
 // probe is how many refused messages are tried while dotbus goes on refusing them.
@@ -190,7 +239,7 @@ func (f *forwarder) retryRefused() error {
 	if f.retried = q.Messages; err != nil || q.Messages == 0 {
 		return err
 	}
-	ch, err := rabbit.Confirming(f.conn)
+	ch, err := rabbit.Confirming(f.sender)
 	if err != nil {
 		return err
 	}

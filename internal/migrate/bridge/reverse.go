@@ -37,7 +37,7 @@ type outlet struct {
 	reason error
 }
 
-func (s *session) newOutlets() *outlets { return &outlets{s.conn, map[string]*outlet{}} }
+func (s *session) newOutlets() *outlets { return &outlets{s.sender, map[string]*outlet{}} }
 
 func (o *outlets) to(exchange string) (*outlet, error) {
 	if out := o.channels[exchange]; out != nil && !out.IsClosed() {
@@ -85,7 +85,7 @@ func (s *session) back(subject string, h nats.Header, body []byte, repeat bool) 
 
 // fits refuses a message for which RabbitMQ would close the connection.
 func (s *session) fits(m route.Message) error {
-	if room := s.conn.Config.FrameSize; room > 0 && route.HeaderSize(m.Headers) > room-propertiesSize {
+	if room := s.sender.Config.FrameSize; room > 0 && route.HeaderSize(m.Headers) > room-propertiesSize {
 		return fmt.Errorf("its headers do not fit in a frame of %d bytes", room)
 	}
 	return nil
@@ -195,7 +195,7 @@ func (s *session) sendBack(out *outlets, batch []jetstream.Msg) error {
 		if waits[i] != nil {
 			if refusal := waits[i](); refusal == nil {
 				s.toRabbit.Add(1)
-			} else if s.conn.IsClosed() {
+			} else if s.sender.IsClosed() {
 				return refusal
 			} else {
 				s.refused.Add(1)

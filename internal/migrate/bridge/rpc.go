@@ -34,16 +34,17 @@ func (s *session) startAnswering(q *plan.Queue) error {
 	} else if !exists {
 		return errors.New("RabbitMQ does not have it; a moved RPC queue must stay for as long as it has callers there")
 	}
-	ch, err := rabbit.Confirming(s.conn)
+	ch, err := rabbit.Confirming(s.sender)
 	if err != nil {
 		return err
 	}
-	return s.consume(ch, q.Name, openRequests, false, func(batch []amqp.Delivery) error {
+	_, err = s.consume(q.Name, openRequests, false, func(batch []amqp.Delivery) error {
 		for _, d := range batch {
 			s.loop(func() error { return s.answer(ch, q, &d) })
 		}
 		return nil
 	})
+	return err
 }
 
 func (s *session) answer(ch *amqp.Channel, q *plan.Queue, d *amqp.Delivery) error {
@@ -110,14 +111,14 @@ type call struct {
 
 func (s *session) startCalling() error {
 	c := &caller{session: s, replyQueue: route.Prefix + ".replies." + nuid.Next(), calls: map[string]call{}}
-	ch, err := s.conn.Channel()
+	err := rabbit.Try(s.conn, func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare(c.replyQueue, false, false, true, false, route.Bounded(openCalls, s.Tap.Bytes, route.Nowhere))
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	if _, err := ch.QueueDeclare(c.replyQueue, false, false, true, false, route.Bounded(openCalls, s.Tap.Bytes, route.Nowhere)); err != nil {
-		return err
-	}
-	if err := s.consume(ch, c.replyQueue, window, true, c.bringBack); err != nil {
+	if _, err := s.consume(c.replyQueue, window, true, c.bringBack); err != nil {
 		return err
 	}
 	heard := make(chan *nats.Msg, openCalls)

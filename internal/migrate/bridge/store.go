@@ -19,11 +19,26 @@ func NewJetStream(nc *nats.Conn, timeout time.Duration) (jetstream.JetStream, er
 
 // Store publishes messages to streams, all at once and in order. It returns why each was not stored, or nil if it was.
 func Store(ctx context.Context, js jetstream.JetStream, messages []*nats.Msg) []error {
-	futures, errs := make([]jetstream.PubAckFuture, len(messages)), make([]error, len(messages))
+	return startStoring(js, messages).wait(ctx)
+}
+
+// storing is a [Store] that has not been waited for.
+type storing struct {
+	futures []jetstream.PubAckFuture
+	errs    []error
+}
+
+func startStoring(js jetstream.JetStream, messages []*nats.Msg) storing {
+	s := storing{make([]jetstream.PubAckFuture, len(messages)), make([]error, len(messages))}
 	for i, m := range messages {
-		futures[i], errs[i] = js.PublishMsgAsync(m)
+		s.futures[i], s.errs[i] = js.PublishMsgAsync(m)
 	}
-	for i, future := range futures {
+	return s
+}
+
+func (s storing) wait(ctx context.Context) []error {
+	errs := s.errs
+	for i, future := range s.futures {
 		if errs[i] == nil {
 			select {
 			case <-future.Ok():

@@ -70,7 +70,7 @@ func (t *tap) bind() error {
 	wanted := append(route.Taps(t.Vhost.Exchanges, t.Vhost.Bindings, chosen), route.Traced(""))
 	if t.Management != nil {
 		exchanges, bindings, err := t.Management.Routes(t.taking, t.Vhost.Name)
-		if err != nil && !t.wasReady {
+		if err != nil && !t.wasReady.Load() {
 			return err
 		} else if err != nil && t.taking.Err() == nil {
 			t.warn("cannot follow the bindings", "", err)
@@ -101,7 +101,7 @@ func (t *tap) bind() error {
 			t.warn("the default exchange cannot be copied", "", refusal)
 		case rabbit.Refused(refusal, amqp.NotFound):
 			t.warn("an exchange of the plan is not there yet", "", refusal)
-		case !t.wasReady:
+		case !t.wasReady.Load():
 			return refusal
 		default:
 			t.warn("an exchange cannot be copied", "", refusal)
@@ -144,21 +144,24 @@ func ReadGap(d *amqp.Delivery) ledger.Gap {
 	return gap
 }
 
-func (s *session) lookForGap() error {
+// lookForGap returns once every gap so far is in the ledger. inHand is the most messages that may be on their way.
+func (s *session) lookForGap(inHand int) error {
+	s.looking.Lock()
+	defer s.looking.Unlock()
 	return rabbit.Try(s.conn, func(ch *amqp.Channel) error {
 		d, found, err := ch.Get(DroppedQueue, false)
 		if err != nil || !found {
 			return err
 		}
-		if err := s.noteGap(ReadGap(&d)); err != nil {
+		if err := s.noteGap(ReadGap(&d), inHand); err != nil {
 			return err
 		}
 		return d.Ack(false)
 	})
 }
 
-func (s *session) noteGap(gap ledger.Gap) error {
+func (s *session) noteGap(gap ledger.Gap, inHand int) error {
 	s.gaps.Add(1)
 	s.Log.Error("gap: messages were not copied", "until", gap.Until, "cause", gap.Cause)
-	return s.ledger.NoteGap(s.ctx, gap)
+	return s.ledger.NoteGap(s.ctx, gap, inHand)
 }

@@ -24,8 +24,8 @@ type Moved struct {
 	// Stored messages were new to dotbus. It has had the Copied ones, which were only taken off the queue.
 	Stored int `json:"moved"`
 	Copied int `json:"already_there"`
-	// Uncertain means that the ledger has lost its oldest records, so that some may have been stored again.
-	Uncertain bool `json:"may_be_doubled"`
+	// Repeats are those of Stored that dotbus may have had all the same. They are marked.
+	Repeats int `json:"marked_as_repeats"`
 }
 
 // catchUpLimit is how long a running bridge may take to come to a marker.
@@ -106,7 +106,9 @@ type mover struct {
 	router *route.Router
 	ledger *ledger.Ledger // nil if no bridge has run
 	copies *ledger.Copies
-	result Moved
+	// forgetful means that the ledger has lost its oldest records.
+	forgetful bool
+	result    Moved
 }
 
 var errInterrupted = errors.New("interrupted; run it again to move the rest")
@@ -115,7 +117,7 @@ func (m *mover) readLedger(ctx context.Context, stop <-chan struct{}) (err error
 	if m.ledger, err = ledger.Open(ctx, m.JS); err != nil {
 		return err
 	}
-	tap, _, err := rabbit.Inspect(m.Conn, bridge.TapQueue)
+	tap, tapped, err := rabbit.Inspect(m.Conn, bridge.TapQueue)
 	switch {
 	case err != nil:
 		return err
@@ -124,15 +126,22 @@ func (m *mover) readLedger(ctx context.Context, stop <-chan struct{}) (err error
 	case m.ledger == nil && tap.Consumers > 0:
 		return errors.New("a bridge is running, and this server or account is not the one that it copies to")
 	case m.ledger == nil:
-		m.copies = ledger.NewCopies(nil, nil, nil)
+		m.copies = new(ledger.Entries).Copies()
 		return nil
 	case tap.Consumers > 0:
 		if err := m.awaitBridge(ctx, stop); err != nil {
 			return err
 		}
 	}
-	m.result.Uncertain = m.ledger.Truncated()
-	m.copies, err = m.ledger.Copies(ctx, m.queue)
+	dropped, _, err := rabbit.Inspect(m.Conn, bridge.DroppedQueue)
+	if err != nil {
+		return err
+	}
+	entries, err := m.ledger.Entries(ctx, m.queue)
+	if !tapped || dropped.Messages > 0 { // a gap that no bridge has seen yet
+		entries.Gap(0)
+	}
+	m.copies, m.forgetful = entries.Copies(), m.ledger.Truncated()
 	return err
 }
 
@@ -168,13 +177,22 @@ func (m *mover) move(ctx context.Context, batch []amqp.Delivery) error {
 	for i := range batch {
 		d := &batch[i]
 		message := route.Read(d)
-		first := message.FirstIn(m.queue.Name)
+		first, returned := message.FirstIn(m.queue.Name)
 		if first.Bridged() && m.router.Reaches(m.queue, first.Subject()) {
 			settled = append(settled, d)
-		} else if p := first.Fingerprint(); m.router.Reaches(m.queue, m.router.Subjects(first)...) && m.copies.Take(p) {
-			settled, spent = append(settled, d), append(spent, p)
+			continue
+		}
+		p, reaches := first.Fingerprint(), m.router.Reaches(m.queue, m.router.Subjects(first)...)
+		matched := reaches && m.copies.Take(p)
+		if matched {
+			spent = append(spent, p)
+		}
+		// One that has been out with a consumer may have been overtaken by a twin, and the copy be that one's.
+		if overtaken := d.Redelivered || returned; matched && !overtaken {
+			settled = append(settled, d)
 		} else {
-			sent, fresh = append(sent, d), append(fresh, message.Copy(route.Alone(m.queue), false))
+			repeat := overtaken || m.forgetful || reaches && m.copies.Doubts(p)
+			sent, fresh = append(sent, d), append(fresh, message.Copy(route.Alone(m.queue), repeat))
 		}
 	}
 	copied := len(settled)
@@ -182,6 +200,9 @@ func (m *mover) move(ctx context.Context, batch []amqp.Delivery) error {
 	for i, err := range bridge.Store(ctx, m.JS, fresh) {
 		if err == nil {
 			settled = append(settled, sent[i])
+			if fresh[i].Header.Get(route.RepeatHeader) != "" {
+				m.result.Repeats++
+			}
 		} else if refusal == nil {
 			refusal = fmt.Errorf("dotbus did not store a message of %d bytes, which stays in the queue: %w", len(sent[i].Body), err)
 		}

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -24,11 +23,12 @@ import (
 // Stream is the ledger's name.
 const Stream = "DOTBUS_BRIDGE"
 
-// The subjects. The first three hold runs of fingerprints.
+// The subjects. The first four hold runs of fingerprints.
 const (
 	root     = "_BRIDGE."
 	copied   = root + "copied"
 	repeated = root + "repeated" // copied, and perhaps on record already
+	traced   = root + "traced"   // copied from the firehose
 	spent    = root + "spent."   // matched with a backlog, for the consumer that the subject names
 	gaps     = root + "gap"
 	marks    = root + "mark"
@@ -77,9 +77,17 @@ func (l *Ledger) write(ctx context.Context, subject string, prints []route.Finge
 	return err
 }
 
-// Record notes messages that dotbus has confirmed: those that RabbitMQ delivered for the first time, and the others.
-func (l *Ledger) Record(ctx context.Context, first, again []route.Fingerprint) error {
-	return errors.Join(l.write(ctx, copied, first), l.write(ctx, repeated, again))
+// Batch is messages that dotbus has confirmed.
+type Batch struct {
+	// RabbitMQ delivered First for the first time, and Again perhaps not.
+	First, Again []route.Fingerprint
+	// Traced came by the firehose, which stops and starts without notice, so any of them may precede a gap.
+	Traced []route.Fingerprint
+}
+
+// Record notes a batch.
+func (l *Ledger) Record(ctx context.Context, b Batch) error {
+	return errors.Join(l.write(ctx, copied, b.First), l.write(ctx, repeated, b.Again), l.write(ctx, traced, b.Traced))
 }
 
 func spentBy(q *plan.Queue) string {
@@ -116,9 +124,14 @@ func (g Gap) String() string {
 	return fmt.Sprintf("messages from before %s were not all copied: %s", g.Until.Local().Format(time.RFC3339), g.Cause)
 }
 
-// NoteGap records a gap.
-func (l *Ledger) NoteGap(ctx context.Context, g Gap) error {
-	text, err := json.Marshal(g)
+type gapEntry struct {
+	Gap
+	InHand int `json:"in_hand"`
+}
+
+// NoteGap records a gap, and how many messages from before it may yet be recorded.
+func (l *Ledger) NoteGap(ctx context.Context, g Gap, inHand int) error {
+	text, err := json.Marshal(gapEntry{g, inHand})
 	if err == nil {
 		_, err = l.js.Publish(ctx, gaps, text)
 	}
@@ -141,24 +154,35 @@ func (l *Ledger) Gaps(ctx context.Context) (all []Gap, _ error) {
 	return all, err
 }
 
-// Copies returns the copies that a queue's backlog has not been matched with.
-func (l *Ledger) Copies(ctx context.Context, q *plan.Queue) (*Copies, error) {
-	var first, again, used []route.Fingerprint
-	err := l.read(ctx, []string{copied, repeated, spentBy(q)}, func(subject string, data []byte) error {
-		list := &first
-		if subject == repeated {
-			list = &again
-		} else if strings.HasPrefix(subject, spent) {
-			list = &used
+// Entries returns what bears on a queue's backlog.
+func (l *Ledger) Entries(ctx context.Context, q *plan.Queue) (*Entries, error) {
+	e := &Entries{}
+	return e, l.read(ctx, []string{copied, repeated, traced, gaps, spentBy(q)}, func(subject string, data []byte) (err error) {
+		switch subject {
+		case copied:
+			e.Copied(Batch{First: fingerprints(data)})
+		case repeated:
+			e.Copied(Batch{Again: fingerprints(data)})
+		case traced:
+			e.Copied(Batch{Traced: fingerprints(data)})
+		case gaps:
+			var g gapEntry
+			err = json.Unmarshal(data, &g)
+			e.Gap(max(0, g.InHand))
+		default:
+			e.Spent(fingerprints(data))
 		}
-		for run := range slices.Chunk(data, len(route.Fingerprint{})) {
-			var p route.Fingerprint
-			copy(p[:], run)
-			*list = append(*list, p)
-		}
-		return nil
+		return err
 	})
-	return NewCopies(first, again, used), err
+}
+
+func fingerprints(data []byte) (all []route.Fingerprint) {
+	for run := range slices.Chunk(data, len(route.Fingerprint{})) {
+		var p route.Fingerprint
+		copy(p[:], run)
+		all = append(all, p)
+	}
+	return all
 }
 
 // Truncated reports whether the ledger has outgrown its limit and lost its oldest records.

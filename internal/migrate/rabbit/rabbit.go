@@ -7,8 +7,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -33,6 +35,8 @@ func parseURL(address, password, example string) (*url.URL, error) {
 type Broker struct {
 	url   *url.URL
 	vhost string
+	// dialLimit bounds the connection and its handshake.
+	dialLimit time.Duration
 }
 
 // NewBroker takes an AMQP URL, which need not name the vhost. The password is used if the URL has none.
@@ -51,7 +55,7 @@ func NewBroker(address, password, vhost string) (*Broker, error) {
 	if len(u.Path) > 1 && uri.Vhost != vhost {
 		return nil, fmt.Errorf("the URL names the vhost %q, and the plan is for %q", uri.Vhost, vhost)
 	}
-	return &Broker{u, vhost}, nil
+	return &Broker{u, vhost, cmp.Or(time.Duration(uri.ConnectionTimeout)*time.Millisecond, 30*time.Second)}, nil
 }
 
 func (b *Broker) String() string { return b.url.Host }
@@ -66,7 +70,12 @@ const closeLimit = 5 * time.Second
 func (b *Broker) With(ctx context.Context, work func(context.Context, *amqp.Connection) error) error {
 	properties := amqp.NewConnectionProperties()
 	properties.SetClientConnectionName(ConnectionName)
-	conn, err := amqp.DialConfig(b.url.String(), amqp.Config{Vhost: b.vhost, Properties: properties})
+	var socket net.Conn
+	dial := func(network, address string) (_ net.Conn, err error) {
+		socket, err = amqp.DefaultDial(b.dialLimit)(network, address)
+		return socket, err
+	}
+	conn, err := amqp.DialConfig(b.url.String(), amqp.Config{Vhost: b.vhost, Properties: properties, Dial: dial})
 	if err != nil {
 		return fmt.Errorf("cannot connect to RabbitMQ at %s: %w", b, err)
 	}
@@ -78,8 +87,14 @@ func (b *Broker) With(ctx context.Context, work func(context.Context, *amqp.Conn
 			lose(fmt.Errorf("lost the connection to RabbitMQ: %w", reason))
 		}
 	}()
-	hangUp := func() { _ = conn.CloseDeadline(time.Now().Add(closeLimit)) } // what was not acknowledged comes again
-	context.AfterFunc(ctx, hangUp)                                          // which frees any call that is waiting
+	// What was not acknowledged comes again. The library closes the socket only once it has each channel's
+	// lock, which a publisher holds for as long as a peer that has gone silent leaves its write blocked.
+	hangUp := sync.OnceFunc(func() {
+		defer time.AfterFunc(closeLimit, func() { socket.Close() }).Stop()
+		_ = conn.Close()
+		socket.Close()
+	})
+	context.AfterFunc(ctx, hangUp) // which frees any call that is waiting
 	defer hangUp()
 	if err = work(ctx, conn); err != nil {
 		err = cmp.Or(context.Cause(ctx), err)

@@ -158,8 +158,8 @@ func (m Message) Retried() bool {
 	return slices.ContainsFunc(m.deaths(), func(d amqp.Table) bool { return d["reason"] != "expired" || whole(d["count"]) > 1 })
 }
 
-// FirstIn returns the message as it first came to a queue, if a retry loop has brought it back there.
-func (m Message) FirstIn(queue string) Message {
+// FirstIn returns the message as it first came to a queue, and whether a retry loop has brought it back there.
+func (m Message) FirstIn(queue string) (first Message, returned bool) {
 	deaths := m.deaths()
 	for i, death := range slices.Backward(deaths) {
 		if death["queue"] == queue {
@@ -167,10 +167,10 @@ func (m Message) FirstIn(queue string) Message {
 			m.Key = firstText(death["routing-keys"])
 			m.Headers = maps.Clone(m.Headers)
 			m.Headers["x-death"] = m.Headers["x-death"].([]any)[i+1:]
-			break
+			return m, true
 		}
 	}
-	return m
+	return m, false
 }
 
 // ownHeaders returns the headers without what the bridge added on an earlier crossing.
@@ -223,7 +223,7 @@ type Fingerprint [16]byte
 func (m Message) Fingerprint() Fingerprint {
 	m.Headers, m.Expiration = maps.Clone(m.Headers), ""
 	maps.DeleteFunc(m.Headers, func(name string, _ any) bool {
-		return slices.Contains([]string{"x-delivery-count", "x-acquired-count", "x-death", "CC"}, name) ||
+		return slices.Contains([]string{"x-delivery-count", "x-acquired-count", "x-death"}, name) ||
 			strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
 	})
 	if !m.Timestamp.IsZero() {

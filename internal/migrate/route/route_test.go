@@ -47,7 +47,8 @@ func TestFingerprintOutlastsARetryLoop(t *testing.T) {
 	back := Message{"again", "k", amqp.Publishing{Body: []byte("1"), Headers: amqp.Table{
 		"x-death": []any{death("wait", "expired", 1), death("a", "rejected", 1)}, "x-first-death-queue": "a", "x-delivery-count": int64(1),
 	}}}
-	if got := back.FirstIn("a"); got.Fingerprint() != first.Fingerprint() || got.Retried() || !back.FirstIn("other").Retried() {
+	other, seenBefore := back.FirstIn("other")
+	if got, returned := back.FirstIn("a"); got.Fingerprint() != first.Fingerprint() || got.Retried() || !returned || !other.Retried() || seenBefore {
 		t.Errorf("got %+v", got)
 	}
 	for _, other := range []Message{{"x", "b", first.Publishing}, {"x", "a", amqp.Publishing{}}, {"x", "a", amqp.Publishing{MessageId: "1", Body: first.Body}}} {
