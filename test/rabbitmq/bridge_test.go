@@ -369,6 +369,17 @@ func TestBridgeFollowsTemporaryQueues(t *testing.T) {
 	s.until("the tap is taken off", func() bool { return !tapped() })
 }
 
+func TestBridgeReturnsToAnExchangeThatIsDeclaredAgain(t *testing.T) {
+	s := shop(t)
+	s.apply()
+	b := s.bridge("--management", s.ManagementURL)
+	s.must(s.ch.ExchangeDelete("events", false, false))
+	s.exchange("events", "topic", nil)
+	b.await("gap: .*not bound to exchange")
+	s.send("events", "order.new", bodies("after")...)
+	s.onDotbus("billing", "after")
+}
+
 // The site checks that none of these prints the password.
 func TestMistakesAreNamed(t *testing.T) {
 	s := shop(t)

@@ -102,6 +102,7 @@ func TestCutoverMovesOnlyWhatWasNotCopied(t *testing.T) {
 	worker := s.Channel()
 	_, err := worker.Consume("tasks", "", false, false, false, false, nil)
 	s.must(err)
+	s.until("the worker has the tasks", func() bool { return s.ready("tasks") == 0 })
 	s.cutover("--move", "tasks").exits(1).await("still has consumers")
 	s.until("the status names the clients", func() bool {
 		status := decoded[cutover.Status](s.cutover("--json").succeed())

@@ -72,7 +72,9 @@ func BenchmarkBridge(b *testing.B) {
 	})
 	rate("live-bridge/s", func() {
 		publish()
+		published := time.Now()
 		stored(2)
+		b.ReportMetric(float64(time.Since(published).Milliseconds()), "live-lag-ms") // which grows with the count if it falls behind
 	})
 	running.interrupt().succeed()
 	rate("live-bare/s", func() {

@@ -60,13 +60,15 @@ func (c *Config) Check() error {
 
 const (
 	// window is the most messages that are on their way in each direction, and so the most that one failure doubles.
-	window = 1024
-	// batchSize leaves half the window to fill while a batch is being sent.
-	batchSize = window / 2
+	// It covers two syncs, the stream's and the ledger's, with enough to spare that RabbitMQ need not pause.
+	window    = 4096
+	batchSize = 512
 
 	firstPause, longestPause = 100 * time.Millisecond, 5 * time.Second
 	// upkeepEvery is how often gaps and new bindings are looked for.
 	upkeepEvery = 2 * time.Second
+	// rebindEvery is how often the tap is bound afresh when there is no management API to say that it must be.
+	rebindEvery = time.Minute
 	reportEvery = 10 * time.Second
 	// stopLimit is how long a bridge that is told to stop waits for what is on its way.
 	stopLimit = 10 * time.Second

@@ -51,7 +51,7 @@ func (s *session) startForward(replicas int) error {
 			return err
 		}
 	}
-	f, t := &forwarder{session: s, unheard: s.nc.NewInbox(), flights: make(chan *flight, window)}, &tap{s, map[string]bool{}}
+	f, t := &forwarder{session: s, unheard: s.nc.NewInbox(), flights: make(chan *flight, window)}, &tap{session: s, bound: map[string]bool{}, cutOff: map[string]bool{}, rebound: time.Now()}
 	if f.keeping, err = rabbit.Confirming(s.sender); err != nil {
 		return err
 	}

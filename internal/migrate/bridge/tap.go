@@ -3,6 +3,7 @@ package bridge
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -61,6 +62,9 @@ func (s *session) declareQueues() error {
 type tap struct {
 	*session
 	bound map[string]bool
+	// cutOff holds the exchanges that the tap is known to have been without. Binding one ends a gap.
+	cutOff  map[string]bool
+	rebound time.Time
 }
 
 // bind gives the tap the plan's bindings and, with the management API, those that other queues have now and no more.
@@ -86,6 +90,10 @@ func (t *tap) bind() error {
 				return err
 			}
 		}
+	} else if time.Since(t.rebound) > rebindEvery { // an exchange that is deleted and declared again has lost its bindings
+		firehose := route.Traced("").String()
+		maps.DeleteFunc(t.bound, func(b string, _ bool) bool { return b != firehose })
+		t.rebound = time.Now()
 	}
 	wanted = slices.DeleteFunc(wanted, func(b route.Binding) bool { return t.bound[b.String()] })
 	refused, err := rabbit.Bind(t.conn, TapQueue, wanted)
@@ -107,13 +115,30 @@ func (t *tap) bind() error {
 			t.warn("an exchange cannot be copied", "", refusal)
 		}
 	}
+	before := t.cutOff
+	t.cutOff = map[string]bool{}
+	for _, b := range wanted {
+		if refused[b.Exchange] != nil {
+			t.cutOff[b.Exchange] = true
+		} else if before[b.Exchange] {
+			delete(before, b.Exchange)
+			if err := t.noteGap(ledger.Gap{Until: time.Now(), Cause: fmt.Sprintf("the bridge was not bound to exchange %q", b.Exchange)}, window); err != nil {
+				return err
+			}
+		}
+	}
 	return nil
 }
 
 func (t *tap) unbindOthers(present, wanted []route.Binding) error {
-	keep := map[string]bool{}
+	keep, tapped := map[string]bool{}, map[string]bool{route.Firehose: true}
+	for _, b := range present {
+		tapped[b.Exchange] = true
+	}
 	for _, b := range wanted {
-		keep[b.String()] = true
+		if keep[b.String()] = true; t.bound[b.String()] && !tapped[b.Exchange] {
+			t.cutOff[b.Exchange] = true
+		}
 	}
 	clear(t.bound)
 	for _, b := range present {

@@ -80,6 +80,8 @@ func toNode(value any) node {
 			return node{Kind: kindString, Text: v}
 		}
 		return node{Kind: kindEscaped, Text: escapeBytes(v, func(i int) bool { return v[i] <= ' ' || v[i] > '~' || v[i] == '%' })}
+	case int32: // the usual number, spared the reflection below
+		return node{Kind: "int32", Text: strconv.Itoa(int(v))}
 	case []byte:
 		return node{Kind: kindBytes, Text: base64.StdEncoding.EncodeToString(v)}
 	case amqp.Decimal:

@@ -33,6 +33,7 @@ const emptyWord = "%"
 // Subject returns the subject of a message. The default exchange is "".
 func Subject(exchange, key string) string {
 	var b strings.Builder
+	b.Grow(len(exchange) + 1 + len(key))
 	b.WriteString(Exchange(exchange))
 	if key != "" { // the empty key has no words, where "." has two
 		for word := range strings.SplitSeq(key, ".") {

@@ -4,6 +4,8 @@ package route
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"hash/crc32"
 	"maps"
@@ -126,7 +128,7 @@ func (m Message) Keys() []string { return append([]string{m.Key}, texts(m.Header
 func (m Message) Subject() string { return naming.Subject(m.Exchange, m.Key) }
 
 func stamp(subject string, body []byte) string {
-	return fmt.Sprintf("%s %08x", subject, crc32.ChecksumIEEE(body))
+	return subject + " " + hex.EncodeToString(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(body)))
 }
 
 // Bridged reports whether the message is the bridge's copy of one from dotbus.
@@ -173,18 +175,30 @@ func (m Message) FirstIn(queue string) (first Message, returned bool) {
 	return m, false
 }
 
-// ownHeaders returns the headers without what the bridge added on an earlier crossing.
-func (m Message) ownHeaders() amqp.Table {
-	headers := maps.Clone(m.Headers)
-	delete(headers, StampHeader)
-	delete(headers, RepeatHeader)
-	delete(headers, OriginHeader)
+// without leaves out the unwanted headers. If there are none, as is usual, it returns the same table.
+func without(headers amqp.Table, unwanted func(name string) bool) amqp.Table {
+	for name := range headers {
+		if unwanted(name) {
+			headers = maps.Clone(headers)
+			maps.DeleteFunc(headers, func(name string, _ any) bool { return unwanted(name) })
+			break
+		}
+	}
 	return headers
+}
+
+func addedByBridge(name string) bool {
+	return name == StampHeader || name == RepeatHeader || name == OriginHeader
+}
+
+func addedByQueue(name string) bool {
+	return name == "x-delivery-count" || name == "x-acquired-count" || name == "x-death" ||
+		strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
 }
 
 // Copy returns the message for dotbus, stamped.
 func (m Message) Copy(subject string, repeat bool) *nats.Msg {
-	m.Headers = m.ownHeaders()
+	m.Headers = without(m.Headers, addedByBridge)
 	h := codec.Encode(m.Publishing)
 	h.Set(StampHeader, stamp(subject, m.Body))
 	if own := m.Subject(); own != subject {
@@ -203,7 +217,7 @@ func Back(exchange, key string, h nats.Header, body []byte, repeat bool) (Messag
 	}
 	p, err := codec.Decode(h)
 	m := Message{exchange, key, p}
-	if m.Headers, m.Body = m.ownHeaders(), body; m.Headers == nil {
+	if m.Headers, m.Body = without(m.Headers, addedByBridge), body; m.Headers == nil {
 		m.Headers = amqp.Table{}
 	}
 	m.Headers[StampHeader] = stamp(m.Subject(), body)
@@ -221,17 +235,15 @@ type Fingerprint [16]byte
 
 // Fingerprint covers the route, the properties, the headers and the body, except for what queues change.
 func (m Message) Fingerprint() Fingerprint {
-	m.Headers, m.Expiration = maps.Clone(m.Headers), ""
-	maps.DeleteFunc(m.Headers, func(name string, _ any) bool {
-		return slices.Contains([]string{"x-delivery-count", "x-acquired-count", "x-death"}, name) ||
-			strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
-	})
+	m.Headers, m.Expiration = without(m.Headers, addedByQueue), ""
 	if !m.Timestamp.IsZero() {
 		m.Timestamp = time.Unix(int64(uint32(m.Timestamp.Unix())), 0) // all that the firehose keeps
 	}
 	h := codec.Encode(m.Publishing)
+	names := slices.AppendSeq(make([]string, 0, len(h)), maps.Keys(h))
+	slices.Sort(names)
 	text := append(make([]byte, 0, 256), m.Subject()...)
-	for _, name := range slices.Sorted(maps.Keys(h)) {
+	for _, name := range names {
 		for _, value := range h[name] {
 			text = append(append(append(append(text, '\n'), name...), ':'), value...)
 		}
