@@ -373,11 +373,19 @@ func TestBridgeReturnsToAnExchangeThatIsDeclaredAgain(t *testing.T) {
 	s := shop(t)
 	s.apply()
 	b := s.bridge("--management", s.ManagementURL)
-	s.must(s.ch.ExchangeDelete("events", false, false))
-	s.exchange("events", "topic", nil)
-	b.await("gap: .*not bound to exchange")
-	s.send("events", "order.new", bodies("after")...)
-	s.onDotbus("billing", "after")
+	for _, stopped := range []bool{false, true} {
+		if stopped {
+			b.interrupt().succeed()
+		}
+		s.must(s.ch.ExchangeDelete("events", false, false))
+		s.exchange("events", "topic", nil)
+		if stopped {
+			b = s.bridge("--management", s.ManagementURL)
+		}
+		b.await("gap: .*not bound to exchange")
+		s.send("events", "order.new", bodies("after")...)
+		s.onDotbus("billing", "after")
+	}
 }
 
 // The site checks that none of these prints the password.

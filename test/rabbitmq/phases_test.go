@@ -161,6 +161,14 @@ func TestCutoverKeepsAnUncopiedTwin(t *testing.T) {
 			s.must(err)
 			s.send("events", "order.new", twin...)
 		},
+		"the exchange was declared again": func(s *site, b *command) {
+			copied(s, "events", "order.new")
+			b.interrupt().succeed()
+			s.must(s.ch.ExchangeDelete("events", false, false))
+			s.exchange("events", "topic", nil)
+			s.queue("billing", nil, "events/order.*")
+			s.send("events", "order.new", twin...)
+		},
 		"tracing was switched off": func(s *site, _ *command) {
 			s.API("PUT", "vhosts/"+s.Name, `{"tracing":true}`)
 			s.ch = s.Channel() // which is traced from its start

@@ -38,6 +38,7 @@ func (s *session) startForward(replicas int) error {
 	if s.ledger, err = ledger.Open(s.ctx, s.js); err != nil {
 		return err
 	}
+	resumed := s.ledger != nil && existed
 	if s.ledger != nil && !existed {
 		if err := s.noteGap(ledger.Gap{Until: time.Now(), Cause: "the bridge's queue was deleted"}, 0); err != nil {
 			return err
@@ -52,6 +53,12 @@ func (s *session) startForward(replicas int) error {
 		}
 	}
 	f, t := &forwarder{session: s, unheard: s.nc.NewInbox(), flights: make(chan *flight, window)}, &tap{session: s, bound: map[string]bool{}, cutOff: map[string]bool{}, rebound: time.Now()}
+	if resumed && s.Management != nil { // so that it is noticed if an exchange has lost the tap meanwhile
+		neverMoved := func(name string) bool { q := s.router.Queue(name); return q != nil && !q.RPC }
+		for _, b := range route.Taps(s.Vhost.Exchanges, s.Vhost.Bindings, neverMoved) {
+			t.bound[b.String()] = true
+		}
+	}
 	if f.keeping, err = rabbit.Confirming(s.sender); err != nil {
 		return err
 	}

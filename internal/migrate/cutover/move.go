@@ -117,6 +117,10 @@ func (m *mover) readLedger(ctx context.Context, stop <-chan struct{}) (err error
 	if m.ledger, err = ledger.Open(ctx, m.JS); err != nil {
 		return err
 	}
+	unbound, err := m.tapUnbound(ctx)
+	if err != nil {
+		return err
+	}
 	tap, tapped, err := rabbit.Inspect(m.Conn, bridge.TapQueue)
 	switch {
 	case err != nil:
@@ -138,11 +142,22 @@ func (m *mover) readLedger(ctx context.Context, stop <-chan struct{}) (err error
 		return err
 	}
 	entries, err := m.ledger.Entries(ctx, m.queue)
-	if !tapped || dropped.Messages > 0 { // a gap that no bridge has seen yet
+	if !tapped || unbound || dropped.Messages > 0 { // a gap that no bridge has seen yet
 		entries.Gap(0)
 	}
 	m.copies, m.forgetful = entries.Copies(), m.ledger.Truncated()
 	return err
+}
+
+// tapUnbound reports whether an exchange that feeds the queue has lost the tap, as it does when it is declared again.
+func (m *mover) tapUnbound(ctx context.Context) (bool, error) {
+	exchanges, bindings, err := m.Management.Routes(ctx, m.Vhost.Name)
+	tapped := map[string]bool{route.Firehose: true}
+	for _, b := range bindings {
+		tapped[b.Source] = tapped[b.Source] || b.Queue == bridge.TapQueue
+	}
+	needed := route.Taps(exchanges, bindings, func(queue string) bool { return queue == m.queue.Name })
+	return slices.ContainsFunc(needed, func(b route.Binding) bool { return !tapped[b.Exchange] }), err
 }
 
 func (m *mover) awaitBridge(ctx context.Context, stop <-chan struct{}) error {
