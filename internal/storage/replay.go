@@ -48,6 +48,10 @@ func (j *Journal) Replay(visit func(Record) error) error {
 	j.addClosed(closed...)
 	j.end.Store(r.next)
 	j.store.marks.set(journalMark, r.next)
+	// The spares of the last run are spares again, or each start would add a file.
+	if err := j.release(j.End(), math.MaxInt64); err != nil {
+		return err
+	}
 
 	j.writeMu.Lock()
 	defer j.writeMu.Unlock()

@@ -160,3 +160,16 @@ func TestEraseLeavesNoCopy(t *testing.T) {
 	}
 	mustOpen(t, fs.Crash(nil)).expectWhole(t, w.history)
 }
+
+func TestRestartsReuseJournalFiles(t *testing.T) {
+	fs := NewMemFS()
+	for range 10 {
+		n := mustOpen(t, fs)
+		must(t, n.write(publishes(1, 10, 100)...))
+		must(t, n.checkpoint())
+		fs = fs.Crash(nil)
+	}
+	if files := filesIn(t, fs, journalDir); len(files) > 2 {
+		t.Errorf("ten starts left %d journal files", len(files))
+	}
+}
