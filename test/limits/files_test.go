@@ -39,7 +39,8 @@ func TestFiles(t *testing.T) {
 		"many imports": {check, "a.conf", fmt.Sprintf("accounts { A { exports: [%s] }, B { imports: [%s] } }",
 			list(60_000, "{service: a.%d}", ","), list(60_000, "{service: {account: A, subject: a.%d}}", ",")), 500, "is valid"},
 		"endless schema":   {lint, "a.yaml", endless, 200, "16 MiB"},
-		"deep schema":      {lint, "a.yaml", "subjects: " + strings.Repeat("[", 15*mib), 300, "max depth"},
+		"deep schema":      {lint, "a.yaml", "subjects: " + strings.Repeat("[", 900_000), 300, "max depth"},
+		"many items":       {lint, "a.yaml", "subjects: [" + strings.Repeat("a,", 7*mib) + "]", 200, "1000000 lines and list items"},
 		"doubling aliases": {lint, "a.yaml", "subjects:\n  v0: &v0 [a]\n" + doubling("  v%d: &v%[1]d [*v%d, *v%[2]d]\n"), 200, "a.yaml:2: "},
 	} {
 		t.Run(name, func(t *testing.T) {
