@@ -127,8 +127,9 @@ type diskFile struct {
 	eager  bool // each write has synced itself
 }
 
-// longWrite is the size from which a direct write takes much longer than waking a thread does.
-const longWrite = 32 << 10
+// longWrite is the size from which a direct write gives its processor away. During
+// a shorter one, starting on the next batch would only make batches smaller.
+const longWrite = 1 << 20
 
 func (f diskFile) WriteAt(p []byte, off int64) (int, error) {
 	write := (*os.File).WriteAt
