@@ -127,13 +127,15 @@ type diskFile struct {
 	eager  bool // each write has synced itself
 }
 
-// longWrite is the size from which a direct write gives its processor away. During
-// a shorter one, starting on the next batch would only make batches smaller.
-const longWrite = 1 << 20
+// yieldsFor reports whether a direct write of some size gives its processor away.
+// A small one means light load, where other clients should not wait behind the
+// disk, and a large one takes long. In between, publishers are pipelining, and
+// starting early on their next batch costs more entries than it saves time.
+func yieldsFor(size int) bool { return size < 64<<10 || size >= 1<<20 }
 
 func (f diskFile) WriteAt(p []byte, off int64) (int, error) {
 	write := (*os.File).WriteAt
-	if f.direct && len(p) >= longWrite {
+	if f.direct && yieldsFor(len(p)) {
 		write = writeBlocking
 	}
 	n, err := write(f.File, p, off)
