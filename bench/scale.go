@@ -78,7 +78,7 @@ func idleAfter(p population) func(*site) (result, error) {
 		if _, err := creationRate(p)(s); err != nil {
 			return result{}, err
 		}
-		time.Sleep(2 * *period) // checkpoints finish
+		time.Sleep(10 * *period) // the first checkpoint syncs a file for each stream
 		window, before := 4**period, s.cpu()
 		time.Sleep(window)
 		used := s.cpu() - before
