@@ -24,7 +24,6 @@ type Reader struct {
 	window []byte // the records with sequences from span.from up to span.to
 	span   span   // the start moves on as the window is read
 	ahead  int    // bytes asked for by the last load
-	loaded int    // and the bytes that it got
 
 	hurried bool
 }
@@ -115,7 +114,7 @@ func (r *Reader) load(seq uint64) error {
 	m := r.m
 	// Reading on, with a few gaps at most, earns a larger window.
 	if r.seg != nil && seq >= r.span.to && seq-r.span.to < 16 && !r.seg.packed {
-		r.ahead = min(max(8*indexStride, 4*r.loaded), maxReadAhead)
+		r.ahead = min(max(8*indexStride, 4*len(r.raw)), maxReadAhead)
 	} else {
 		r.ahead = 0
 	}
@@ -148,15 +147,15 @@ func (r *Reader) load(seq uint64) error {
 		}
 	}
 	sp := index.locate(&seg.segmentInfo, max(seq, seg.first), r.ahead)
-	r.loaded, m.warm = int(sp.end-sp.start), warmAfterRead
+	m.warm = warmAfterRead
 	cold := !r.hurried && seg.firstRead(sp)
-	r.raw = sized(r.raw, r.loaded)
+	r.raw = sized(r.raw, int(sp.end-sp.start))
 	inFile := seg.copyBuffered(r.raw, sp.start)
 	m.mu.Unlock()
 
 	window := r.raw
 	if cold && r.readCold(seg, sp) {
-		window = r.cold[sp.start%blockSize:][:r.loaded]
+		window = r.cold[sp.start%blockSize:][:len(r.raw)]
 	} else if err := r.readFile(seg, inFile, sp.start); err != nil {
 		if r.ahead > 0 { // the bad sector may lie in what was only read ahead
 			return r.load(seq)

@@ -1,8 +1,9 @@
 package storage
 
-import "fmt"
-
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // Verify reads every segment and returns the damage it finds, which it reports
 // too. The damaged messages may be ones that the stream has removed. It holds no
