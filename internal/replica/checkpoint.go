@@ -299,6 +299,9 @@ func (n *Node) finishCheckpoint(after []func(), err error) {
 		s.due = n.now.Add(hurryDelay)
 		return
 	}
+	if n.retireJournalIfAsked(); n.store.Lingering() { // as when a backup is reading them
+		s.within(n.now, idleSpacing)
+	}
 	for _, then := range after {
 		then()
 	}

@@ -11,13 +11,32 @@ func (r *replica) erase(seq uint64) {
 	r.at.Erased = r.at.Index + 1
 	r.messages.Erase(seq)
 	r.node.saver.hurry(r.node.now)
-	r.retireJournal()
+	if r.durable {
+		r.node.retireJournal()
+	}
 }
 
-func (r *replica) retireJournal() {
-	if r.durable {
-		r.node.writer.retire = true
-		r.node.writeWithin(0)
+func (n *Node) retireJournalIfAsked() {
+	if n.journal.MustRetire() {
+		n.retireJournal()
+	}
+}
+
+func (n *Node) retireJournal() {
+	n.writer.retire = true
+	n.writeWithin(0)
+}
+
+// resumeErasing finishes the secure deletes that a crash cut short.
+func (n *Node) resumeErasing() {
+	if !n.store.Erasing() {
+		return
+	}
+	n.retireJournal()
+	for _, id := range n.Stored() {
+		if g := n.group(id); g.rep != nil {
+			g.rep.markDirty()
+		}
 	}
 }
 

@@ -241,8 +241,8 @@ func (r *replica) install(from string, data []byte) {
 		return // the log has got there first
 	}
 	erase := r.skipsErasure(at)
-	if erase {
-		r.retireJournal()
+	if erase && r.durable {
+		r.node.retireJournal()
 	}
 	r.restore(func() error {
 		g := r.group

@@ -240,7 +240,7 @@ func (n *Node) beginClose() {
 }
 
 func (n *Node) continueClose() {
-	writing := n.writer.busy || len(n.writer.queue) > 0 || len(n.applying) > 0 || n.sealDue()
+	writing := n.writer.busy || n.writer.retire || len(n.writer.queue) > 0 || len(n.applying) > 0 || n.sealDue()
 	if n.phase != finishing || writing && n.writer.err == nil {
 		return
 	}

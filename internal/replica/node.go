@@ -139,6 +139,10 @@ func open(opts Options, clock func() time.Time, random *rand.Rand) (*Node, error
 	}
 	n.catalog.host(Spec{})
 	n.settle()
+	// Skipped sequences are in no log, so nothing may be written on top of them until a checkpoint has them.
+	if n.journal.Lost() > 0 && n.saver.err != nil {
+		return nil, errors.Join(fmt.Errorf("record the damage to the journal: %w", n.saver.err), n.closeStore())
+	}
 	return n, nil
 }
 

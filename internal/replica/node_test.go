@@ -134,6 +134,59 @@ func TestSecureDeleteErasesEveryCopy(t *testing.T) {
 	expectContents(t, c.stream, map[uint64]string{kept: "public"})
 }
 
+func TestSecureDeleteIsFinishedAfterACrashAtAnyStep(t *testing.T) {
+	const secret = "top.secret" // as a subject, it is in the checkpoints too
+	start := storage.NewMemFS()
+	n := startSingle(t, start)
+	c := n.open(testGroup, Spec{})
+	seq := n.must(c, func(b *stream.Batch) { b.Publish([]byte(secret), nil, []byte(secret)) }).Seq
+	want := map[uint64]string{n.must(c, publish("public")).Seq: "public"}
+	if err := n.Close(); err != nil {
+		t.Fatal(err)
+	}
+	erased := func(n single, fs *storage.MemFS) bool { return !onDisk(fs, secret) && !n.store.Erasing() }
+	for writes, whole := 0, false; !whole; writes++ {
+		t.Run(fmt.Sprint("after ", writes), func(t *testing.T) {
+			fs := start.Crash(nil)
+			n := startSingle(t, fs)
+			c := n.open(testGroup, Spec{})
+			fs.CutPowerAfter(writes)
+			cut := fs.Writes() + writes
+			_, err := n.try(c, func(b *stream.Batch) { b.DeleteMsg(seq, true) })
+			eventually(t, "the power is off, or all is done", func() bool {
+				whole = erased(n, fs)
+				return whole || fs.Writes() >= cut
+			})
+			if err != nil {
+				return // it was not confirmed
+			}
+			fs = fs.Crash(rand.New(rand.NewPCG(uint64(writes), 0)))
+			n = startSingle(t, fs)
+			eventually(t, "the message is erased", func() bool { return erased(n, fs) })
+			expectContents(t, n.open(testGroup, Spec{}).stream, want)
+		})
+		whole = whole || t.Failed()
+	}
+}
+
+func TestSecureDeleteIsFinishedWhenAReaderLetsGo(t *testing.T) {
+	fs := storage.NewMemFS()
+	n := startSingle(t, fs)
+	c := n.open(testGroup, Spec{})
+	seq := n.must(c, publish("top secret")).Seq
+	c.stream.Lock()
+	reader := c.stream.Reader()
+	c.stream.Unlock()
+	n.must(c, func(b *stream.Batch) { b.DeleteMsg(seq, true) })
+	eventually(t, "the node has gone idle", func() bool {
+		idle := make(chan bool)
+		n.post(func() { idle <- !n.saver.untrimmed && !n.saver.busy })
+		return <-idle
+	})
+	reader.Close()
+	eventually(t, "the message is erased", func() bool { return !onDisk(fs, "top secret") && !n.store.Lingering() })
+}
+
 func TestFailedSyncIsAnsweredAndOutlived(t *testing.T) {
 	fs := storage.NewMemFS()
 	var failing atomic.Bool
@@ -228,32 +281,39 @@ func TestEntriesStayBoundedWhenNobodyWaits(t *testing.T) {
 
 // Sequences must not be issued twice even when the journal has lost the entries that issued them.
 func TestJournalDamageBeyondRepairCostsOnlyItsEntries(t *testing.T) {
-	fs := storage.NewMemFS()
-	n := startSingle(t, fs)
-	c := n.open(testGroup, Spec{})
-	want := map[uint64]string{}
-	for i := range 10 {
-		payload := fmt.Sprintf("message %d", i)
-		want[n.must(c, publish(payload)).Seq] = payload
-	}
-	fs = fs.Crash(nil)
-	if len(files(fs, "segments")) > 0 {
-		t.Skip("the machine was so slow that a checkpoint came first")
-	}
-	for _, name := range files(fs, "journal") {
-		_ = fs.Corrupt(name, func(data []byte) []byte { // it exists
-			if at := bytes.Index(data, []byte("message 4")); at >= 0 {
-				clear(data[at&^4095:][:2*4096]) // the frame and its parity
+	for lost, next := range map[uint64]uint64{5: 11, 10: 10 + maxFrameMessages} {
+		t.Run(fmt.Sprint("message ", lost), func(t *testing.T) {
+			fs := storage.NewMemFS()
+			n := startSingle(t, fs)
+			c := n.open(testGroup, Spec{})
+			want := map[uint64]string{}
+			for i := range 10 {
+				payload := fmt.Sprintf("message %d.", i+1)
+				want[n.must(c, publish(payload)).Seq] = payload
 			}
-			return data
+			fs = fs.Crash(nil)
+			if len(files(fs, "segments")) > 0 {
+				t.Skip("the machine was so slow that a checkpoint came first")
+			}
+			for _, name := range files(fs, "journal") {
+				_ = fs.Corrupt(name, func(data []byte) []byte { // it exists
+					if at := bytes.Index(data, []byte(want[lost])); at >= 0 {
+						clear(data[at&^4095:][:2*4096]) // the frame and its parity
+					}
+					return data
+				})
+			}
+			delete(want, lost)
+			for round := range uint64(2) {
+				n = startSingle(t, fs)
+				c = n.open(testGroup, Spec{})
+				expectContents(t, c.stream, want)
+				if seq := n.must(c, publish("next")).Seq; seq != next+round || round == 0 && n.Stats().Damage == 0 {
+					t.Fatalf("the next message got sequence %d, and %d damages were counted", seq, n.Stats().Damage)
+				}
+				want[next+round], fs = "next", fs.Crash(nil)
+			}
 		})
-	}
-	n = startSingle(t, fs)
-	c = n.open(testGroup, Spec{})
-	delete(want, 5)
-	expectContents(t, c.stream, want)
-	if seq := n.must(c, publish("next")).Seq; seq != 11 || n.Stats().Damage == 0 {
-		t.Fatalf("the next message got sequence %d, and %d damages were counted", seq, n.Stats().Damage)
 	}
 }
 

@@ -37,6 +37,7 @@ func (n *Node) restart() error {
 		replicas[id] = r
 		delete(parts, id)
 	}
+	heardAfter := map[*replica]uint64{} // how many frames were lost before each one's last command
 	err := n.journal.Replay(func(rec storage.Record) error {
 		r := replicas[rec.Group]
 		if len(rec.Entries) > 0 && rec.Entries[0].Type == birthEntry {
@@ -50,6 +51,9 @@ func (n *Node) restart() error {
 		if r == nil || r.dropped {
 			return nil
 		}
+		if lost := n.journal.Lost(); lost > 0 && slices.ContainsFunc(rec.Entries, holdsCommands) {
+			heardAfter[r] = lost
+		}
 		defer n.store.Throttle()
 		return r.replay(rec)
 	})
@@ -59,12 +63,20 @@ func (n *Node) restart() error {
 	n.writer.end = n.journal.End()
 	for _, id := range slices.Sorted(maps.Keys(replicas)) {
 		if r := replicas[id]; r != nil && !r.dropped {
+			if err := r.skipUnheard(n.journal.Lost() - heardAfter[r]); err != nil {
+				return err
+			}
 			if err := r.resume(err); err != nil {
 				return err
 			}
 		}
 	}
+	n.resumeErasing()
 	return nil
+}
+
+func holdsCommands(e storage.Entry) bool {
+	return pb.EntryType(e.Type) == pb.EntryNormal && len(e.Data) > 0
 }
 
 // load makes a replica from its parts. It returns nil if the group has a later one.
@@ -185,6 +197,31 @@ func (r *replica) skipLost(next []*pb.Entry) error {
 		return s.skipTo(stream.ProposalOf(first.Data))
 	}
 	return nil
+}
+
+// maxFrameMessages is more than one frame of the journal can hold: a message takes at least 9 bytes of an entry.
+const maxFrameMessages = maxUnsynced / 8
+
+// skipUnheard keeps the only replica of a stream from issuing again the sequences
+// that lost frames may have held, when no later entry says how many those were.
+func (r *replica) skipUnheard(frames uint64) error {
+	s, ok := r.group.machine.(*Stream)
+	if frames == 0 || !ok || r.blank() || r.Lost || len(r.members().Members) > 1 {
+		return nil
+	}
+	if err := r.replayTo(r.log.last()); err != nil {
+		return err
+	}
+	// A mirror gets the same messages under the same sequences again.
+	if config := s.current().Config(); config == nil || config.Mirror != nil || config.Sealed || len(r.members().Members) > 1 {
+		return nil
+	}
+	last := s.current().LastSeq()
+	r.logger().Error("the journal may have lost a stream's last writes, so it skips the sequences that they could have had",
+		"stream", s.current().Config().Name, "after_seq", last, "skipped", frames*maxFrameMessages)
+	r.markDirty()
+	r.node.saver.within(r.node.now, 0)
+	return s.skipTo(last + frames*maxFrameMessages)
 }
 
 // resume starts a replica that has been replayed. damage is not nil if some of

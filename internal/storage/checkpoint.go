@@ -202,6 +202,11 @@ func (c *checkpoints) commit(changes map[Group]*groupChanges, replayFrom Positio
 	for _, g := range groups {
 		if mf := changes[g].manifest; mf != nil {
 			manifests = append(manifests, mf)
+			if mf.erasesSince(c.manifests[g]) {
+				if err := c.store.beginErasing(); err != nil {
+					return err
+				}
+			}
 		}
 	}
 	if err := c.store.syncSegments(manifests); err != nil {

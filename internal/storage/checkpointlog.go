@@ -155,7 +155,9 @@ func (c *checkpoints) load() (map[Group][]byte, error) {
 
 	leftovers = slices.DeleteFunc(leftovers, func(name string) bool { return !strings.HasSuffix(name, tempSuffix) })
 	for _, old := range files[:len(files)-1] {
-		leftovers = append(leftovers, old.name())
+		if err := s.discard(old.name(), old.size, c.erased); err != nil {
+			return nil, err
+		}
 	}
 	for _, name := range leftovers {
 		if err := s.remove(name); err != nil {

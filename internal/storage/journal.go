@@ -32,6 +32,7 @@ type Journal struct {
 
 	writeMu sync.Mutex // held across disk writes; taken before mu
 	ready   bool       // Replay has run
+	lost    uint64     // frames that it found beyond repair
 	pending frameBuilder
 	scratch []byte
 	file    File // nil between files
@@ -177,7 +178,8 @@ func (j *Journal) takeSpare(first uint64) (*journalFile, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for len(j.closed) > 0 && j.closed[len(j.closed)-1].first == first {
-		if err := j.store.remove(j.closed[len(j.closed)-1].name()); err != nil {
+		f := j.closed[len(j.closed)-1]
+		if err := j.store.discard(f.name(), f.size, f.shred); err != nil {
 			return nil, err
 		}
 		j.closed = j.closed[:len(j.closed)-1]
@@ -218,18 +220,22 @@ func (j *Journal) Retire() (Position, error) {
 	}
 	j.closeFile()
 	j.mu.Lock()
-	defer j.mu.Unlock()
 	j.closed, j.spare = append(j.spare, j.closed...), nil
 	for _, f := range j.closed {
 		f.shred = true
 	}
-	return j.End(), nil
+	j.mu.Unlock()
+	j.store.erasing.journal.Store(false)
+	return j.End(), j.store.space.spend(j.store.beginErasing)
 }
 
 // Release gives up the files that lie wholly below a position. Those that the
 // last checkpoint still needs are kept in any case.
 func (j *Journal) Release(below Position) error {
-	return j.release(below, max(2<<20, j.store.space.share(4, maxSpareBytes)))
+	if err := j.release(below, max(2<<20, j.store.space.share(4, maxSpareBytes))); err != nil {
+		return err
+	}
+	return j.store.endErasing()
 }
 
 // release keeps at most room bytes of released files as spares.

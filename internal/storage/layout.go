@@ -19,6 +19,7 @@ const (
 	lockName      = "LOCK"
 	marksName     = "synced"
 	reserveName   = "reserve"
+	erasingName   = "erasing"
 	journalDir    = "journal"
 	checkpointDir = "checkpoints"
 	segmentDir    = "segments"

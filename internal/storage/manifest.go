@@ -121,7 +121,7 @@ func (s *Store) loadSegments(manifests map[Group][]byte) error {
 			continue
 		}
 		lastID = max(lastID, orphan.id)
-		if err := s.remove(orphan.name()); err != nil {
+		if err := s.discard(orphan.name(), sizes[name], s.Erasing()); err != nil {
 			return err
 		}
 	}

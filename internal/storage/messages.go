@@ -249,6 +249,7 @@ func (m *Messages) Erase(seq uint64) {
 	if m.store == nil {
 		return
 	}
+	m.store.erasing.journal.Store(true)
 	m.store.mu.Lock()
 	defer m.store.mu.Unlock()
 	for _, r := range m.store.retired {

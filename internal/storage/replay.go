@@ -59,6 +59,9 @@ func (j *Journal) Replay(visit func(Record) error) error {
 	return r.lost
 }
 
+// Lost returns how many frames Replay has had to pass over so far. It is for Replay's caller.
+func (j *Journal) Lost() uint64 { return j.lost }
+
 type replay struct {
 	store  *Store
 	visit  func(Record) error
@@ -94,5 +97,6 @@ func (r *replay) skipTo(number uint64) {
 	}
 	r.at.File = cmp.Or(r.at.File, journalDir)
 	r.store.report(r.at)
+	r.store.journal.lost += number - r.next
 	r.next, r.lost = number, cmp.Or(r.lost, r.at.err())
 }

@@ -47,6 +47,7 @@ type Store struct {
 	direct     Mode // Direct, if the file system takes it
 
 	marks       marks
+	erasing     erasing
 	space       space
 	journal     Journal
 	checkpoints checkpoints
@@ -113,6 +114,9 @@ func (s *Store) load() error {
 	if f, err := s.fs.Open(marksName, Direct); err == nil {
 		s.direct = Direct
 		_ = f.Close() // it was not written
+	}
+	if err := s.loadErasing(); err != nil {
+		return err
 	}
 	manifests, err := s.checkpoints.load()
 	if err != nil {
