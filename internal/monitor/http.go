@@ -17,6 +17,7 @@ import (
 
 	"github.com/dotbus/dotbus/internal/auth"
 	"github.com/dotbus/dotbus/internal/config"
+	"github.com/dotbus/dotbus/internal/transport"
 )
 
 // ListenHTTP opens the monitoring port and serves it until Close.
@@ -26,6 +27,7 @@ func (m *Monitor) ListenHTTP() (netip.AddrPort, error) {
 	if err != nil {
 		return netip.AddrPort{}, fmt.Errorf("cannot open the monitoring port (move it with -m or http_port): %w", err)
 	}
+	listener = transport.Sparing(listener, transport.SpareForMonitoring, m.server.Log)
 	addr := listener.Addr().(*net.TCPAddr)
 	m.httpPort.Store(int32(addr.Port))
 	headerTimeout := 10 * time.Second

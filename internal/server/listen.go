@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/dotbus/dotbus/internal/config"
+	"github.com/dotbus/dotbus/internal/transport"
 	"github.com/dotbus/dotbus/internal/wire"
 )
 
@@ -24,6 +25,7 @@ func (s *Server) listen(opts *config.Options) error {
 	s.addr = l.Addr()
 	s.advertise(opts)
 	s.advertiseToNodes()
+	l.Spare(transport.SpareForClients)
 	l.SetTLS(portTLS(opts.TLS, opts.AllowNonTLS))
 	l.Serve(s.broker.Accept)
 

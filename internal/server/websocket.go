@@ -18,6 +18,7 @@ func (s *Server) listenWebSocket(opts *config.Options) error {
 		return fmt.Errorf("cannot listen for WebSocket clients: %w", err)
 	}
 	s.listeners, s.webPort = append(s.listeners, l), l
+	l.Spare(transport.SpareForClients)
 	l.SetTLS(portTLS(ws.TLS, false))
 	l.ServeWebSocket(webSocketOptions(opts), s.broker.Accept)
 
