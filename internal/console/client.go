@@ -32,6 +32,7 @@ var errNoReply = fmt.Errorf("no reply came within %v", replyWait)
 // client is a page's connection to the broker.
 type client struct {
 	nc      *nats.Conn
+	conn    *corked
 	inbox   string // ends with a dot
 	maxLine int
 
@@ -52,7 +53,12 @@ func dial(server Server, login credentials, onClose func()) (*client, error) {
 	if !subject.ValidLiteral(prefix) {
 		return nil, fmt.Errorf("%w: the inbox prefix must be a subject without wildcards", errWrongLogin)
 	}
-	nc, err := nats.Connect("", nats.InProcessServer(connector(server.Connect)), nats.Name(ClientName), nats.NoReconnect(), nats.Timeout(patience),
+	conn := new(corked)
+	connect := func() (_ net.Conn, err error) {
+		conn.Conn, err = server.Connect()
+		return conn, err
+	}
+	nc, err := nats.Connect("", nats.InProcessServer(connector(connect)), nats.Name(ClientName), nats.NoReconnect(), nats.Timeout(patience),
 		nats.UserInfo(login.User, login.Password), nats.Token(login.Token),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // checked reports them
 		nats.ClosedHandler(func(*nats.Conn) { onClose() }))
@@ -63,7 +69,7 @@ func dial(server Server, login credentials, onClose func()) (*client, error) {
 		return nil, err
 	}
 	return &client{
-		nc: nc, inbox: prefix + "." + nuid.Next() + ".", maxLine: server.Options().Limits.MaxControlLine,
+		nc: nc, conn: conn, inbox: prefix + "." + nuid.Next() + ".", maxLine: server.Options().Limits.MaxControlLine,
 		waiting: map[string]chan *nats.Msg{},
 	}, nil
 }

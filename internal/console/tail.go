@@ -61,6 +61,7 @@ func (c *client) tail(ctx context.Context, pattern string, emit func(sample)) er
 	)
 	defer func() { _ = sub.Unsubscribe() }() // it may have ended already
 	subscribe := func() (err error) {
+		c.conn.holdUntilPing() // or a flood would get in between the subscription and its limit
 		if sub, err = c.nc.SubscribeSync(pattern); err != nil {
 			return err
 		}
