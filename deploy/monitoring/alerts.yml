@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: "One disk sync in a hundred on {{ $labels.instance }} takes {{ $value | humanizeDuration }}."
           description: Every acknowledgement waits for a sync.
+      - alert: DotbusDamagedData
+        # A start finds damage before the first scrape, so no increase would show it.
+        expr: dotbus_damage_total > 0 unless dotbus_damage_total == dotbus_damage_total offset 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} found damaged data within the last hour. Check its disk."
+          description: "Its log names the files, and `dotbus doctor` any messages that were lost."
       - alert: DotbusSubscriberCutOff
         expr: increase(dotbus_slow_consumers_total[10m]) > 0
         labels: { severity: warning }

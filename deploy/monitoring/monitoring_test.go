@@ -17,7 +17,7 @@ import (
 
 var (
 	// notMetric is all of a query that may hold a word: labels, ranges, functions and operators.
-	notMetric = regexp.MustCompile(`\{[^}]*\}|\[[^\]]*\]|\b(by|without) \([^)]*\)|, \w+\)$|\w+\s*\(|\b(or|and|unless)\b`)
+	notMetric = regexp.MustCompile(`\{[^}]*\}|\[[^\]]*\]|\b(by|without) \([^)]*\)|, \w+\)$|\w+\s*\(|\b(or|and|unless|offset)\b`)
 	word      = regexp.MustCompile(`\b[a-zA-Z_]\w*`)
 	labelled  = regexp.MustCompile(`(\w+)[=!]~?"`)
 	selector  = regexp.MustCompile(`(\w+)\{([^}]*)\}`)

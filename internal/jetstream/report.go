@@ -8,6 +8,7 @@ import (
 
 	"github.com/dotbus/dotbus/internal/catalog"
 	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/replica"
 )
 
 // Report is the state of JetStream on one node.
@@ -16,6 +17,7 @@ type Report struct {
 	SyncInterval        time.Duration
 	MaxMemory, MaxStore int64 // negative for no limit
 	Accounts            []AccountReport
+	Node                replica.Stats
 }
 
 // AccountReport is one account's part of a Report.
@@ -48,7 +50,7 @@ func (s *Service) Report(detail Detail) Report {
 	settings := s.settings.Load()
 	report := Report{
 		StoreDir: settings.StoreDir, Domain: s.domain, SyncInterval: settings.SyncInterval,
-		MaxMemory: settings.MaxMemory, MaxStore: settings.MaxStore,
+		MaxMemory: settings.MaxMemory, MaxStore: settings.MaxStore, Node: s.node.Stats(),
 	}
 	if free, err := s.DiskFree(); report.MaxStore < 0 && err == nil { // the disk is the limit
 		report.MaxStore = s.usage[jsapi.FileStorage].stored.Load() + free

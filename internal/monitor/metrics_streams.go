@@ -65,6 +65,11 @@ func collectStreams(out series, report jetstream.Report) {
 	out.gauge("consumer_lag_max_messages", "The greatest lag of any consumer.", float64(worstLag))
 	out.counter("api_requests_total", "JetStream API requests.", float64(usage.API.Total))
 	out.counter("api_errors_total", "JetStream API requests that failed.", float64(usage.API.Errors))
+	out.gauge("write_backlog_bytes", "Bytes that streams have accepted and not yet applied.", float64(report.Node.PendingBytes))
+	out.counter("checkpoints_total", "Checkpoints written.", float64(report.Node.Checkpoints))
+	out.counter("elections_won_total", "Elections that this node won in replicated groups.", float64(report.Node.Elections))
+	out.counter("snapshots_installed_total", "Replicas here that caught up by a snapshot.", float64(report.Node.Snapshots))
+	out.counter("damage_total", "Damaged spots and replicas found here, repaired or not.", float64(report.Node.Damage))
 	stored := func(kind string, used uint64, limit int64) {
 		out := out.with("storage", kind)
 		out.gauge("stored_bytes", "Bytes of messages in streams.", float64(used))
