@@ -28,6 +28,8 @@ type State struct {
 	jsapi.StreamState
 	// Places says how far each mirror or source had got. It is nil in an archive that nats-server wrote.
 	Places map[string]stream.Place `json:"dotbus_places,omitzero"`
+	// Letters is nil likewise, and for a stream that has had nothing to do with dead letters.
+	Letters *stream.LetterRecord `json:"dotbus_letters,omitempty"`
 }
 
 // Consumer is a consumer as an archive holds it.

@@ -26,7 +26,7 @@ type contents struct {
 }
 
 func sample(messages, size int) *contents {
-	c := &contents{state: State{jsapi.StreamState{LastSeq: uint64(3 * messages), Consumers: 1}, map[string]stream.Place{"O > >": {Seq: 7, Time: 9}}}}
+	c := &contents{state: State{StreamState: jsapi.StreamState{LastSeq: uint64(3 * messages), Consumers: 1}, Places: map[string]stream.Place{"O > >": {Seq: 7, Time: 9}}}}
 	c.consumers = []Consumer{{
 		Config:   &jsapi.ConsumerConfig{Name: "C", Durable: "C"},
 		Progress: &stream.Progress{Delivered: stream.Position{Consumer: 1, Stream: 2}, Pending: map[uint64]stream.InFlight{2: {Sequence: 1, Timestamp: 5}}},
@@ -56,7 +56,7 @@ func (c *contents) write(t testing.TB) []byte {
 }
 
 func read(data []byte) (*contents, error) {
-	r, err := NewReader(bytes.NewReader(data), limit)
+	r, err := NewReader(bytes.NewReader(data), limit, new(Budget).Open())
 	if err != nil {
 		return nil, err
 	}

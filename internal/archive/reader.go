@@ -28,8 +28,6 @@ var (
 
 const (
 	maxName = 64 << 10
-	// maxJSON has room for a consumer with a million unacknowledged messages.
-	maxJSON = 96 << 20
 	// maxHead is the most that an entry's five numbers take.
 	maxHead = 5 * binary.MaxVarintLen64
 )
@@ -45,14 +43,15 @@ type Reader struct {
 	buf        []byte
 	at         int // in buf, of the first byte not yet used
 	maxMessage uint64
+	memory     *Share
 	consumers  int // yet to be read
 	lastSeq    uint64
 }
 
 // NewReader reads the start of an archive whose messages have at most maxMessage
 // bytes of header and payload.
-func NewReader(r io.Reader, maxMessage int) (*Reader, error) {
-	a := &Reader{src: s2.NewReader(r), maxMessage: uint64(maxMessage)}
+func NewReader(r io.Reader, maxMessage int, memory *Share) (*Reader, error) {
+	a := &Reader{src: s2.NewReader(r), maxMessage: uint64(maxMessage), memory: memory}
 	if err := a.readMagic(); err != nil {
 		return nil, err
 	}
@@ -63,12 +62,23 @@ func NewReader(r io.Reader, maxMessage int) (*Reader, error) {
 	if string(e.Subject) != stateName || e.Seq != 0 {
 		return nil, damaged("it starts with %.100q instead of %s", e.Subject, stateName)
 	}
-	if err := json.Unmarshal(e.Payload, &a.State); err != nil {
+	// The lists are of no use to a restore, and would take many times their size.
+	state := struct {
+		*State
+		Deleted  unread `json:"deleted"`
+		Subjects unread `json:"subjects"`
+		Lost     unread `json:"lost"`
+	}{State: &a.State}
+	if err := json.Unmarshal(e.Payload, &state); err != nil {
 		return nil, damaged("%s: %v", stateName, err)
 	}
 	a.consumers = a.State.Consumers
 	return a, nil
 }
+
+type unread struct{}
+
+func (*unread) UnmarshalJSON([]byte) error { return nil }
 
 func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
@@ -156,12 +166,17 @@ func (a *Reader) entry(e *Message) error {
 		size += n
 	}
 	name, zigzag, seq, header, payload := numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
-	limit := a.maxMessage
+	limit, remedy := a.maxMessage, "raise max_payload"
 	if seq == 0 {
-		limit = maxJSON
+		limit, remedy = maxJSON, "back the stream up without its consumers"
 	}
 	if name > maxName || header > limit || payload > limit-header {
-		return fmt.Errorf("the entry after sequence %d is larger than the limit of %d bytes: raise max_payload, unless the archive is damaged", a.lastSeq, limit)
+		return fmt.Errorf("the entry after sequence %d is larger than the limit of %d bytes: %s, unless the archive is damaged", a.lastSeq, limit, remedy)
+	}
+	if seq == 0 {
+		if err := a.memory.take(int64(header + payload)); err != nil {
+			return err
+		}
 	}
 	whole := size + int(name+header+payload)
 	b := a.peek(whole)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"runtime"
 	"time"
@@ -16,8 +17,9 @@ const blockSize = 256 << 10
 
 // Writer writes an archive. It must be closed.
 type Writer struct {
-	s2  *s2.Writer
-	buf []byte
+	s2        *s2.Writer
+	buf       []byte
+	described int // bytes of JSON
 }
 
 // NewWriter starts an archive, and counts the consumers into its state. It
@@ -39,6 +41,9 @@ func writeJSON[T any](a *Writer, name string, v *T, now time.Time) error {
 	text, err := json.Marshal(v)
 	if err != nil {
 		return err
+	}
+	if a.described += len(text); len(text) > maxJSON || a.described > maxAllJSON {
+		return fmt.Errorf("%s is too large to be restored: a consumer may take %d MiB, and all of them %d; back the stream up without its consumers", name, maxJSON>>20, maxAllJSON>>20)
 	}
 	return a.Write(&Message{Time: now.UnixNano(), Subject: []byte(name), Payload: text})
 }

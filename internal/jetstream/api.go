@@ -275,7 +275,11 @@ func (r *request) reachLeader() *jsapi.Error {
 	if err := r.host.awaitLeader(); err != nil || r.endpoint.logged {
 		return err
 	}
-	return r.host.settle()
+	if err := r.host.settle(); err != nil {
+		return err
+	}
+	r.host.finishRollups()
+	return nil
 }
 
 // respond sends and returns the reply: its type, and then the error or the fields of body.

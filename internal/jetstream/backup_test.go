@@ -384,3 +384,59 @@ func TestARestoreEndsWithItsLeader(t *testing.T) {
 	node.must(err)
 	node.expectHeld(s)
 }
+
+func TestARestoreKeepsTheFirstPassOfLastPerSubject(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	c.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"s.*"}})
+	c.publish("s.a", "s.a", "s.b", "s.b", "s.c", "s.c")
+	config := jetstream.ConsumerConfig{Durable: "begun", DeliverPolicy: jetstream.DeliverLastPerSubjectPolicy, FilterSubject: "s.*"}
+	c.answer(c.fetch(c.consumer("S", config), 1)[0], "+ACK")
+	config.Durable = "unused"
+	c.consumer("S", config)
+	c.publish("s.c", "s.c")
+	c.replace(c.backUp(nil))
+	c.srv.Restart()
+	c = connect(t, c.srv)
+	for name, want := range map[string][]uint64{"begun": {4, 6, 7, 8}, "unused": {2, 4, 6, 7, 8}} {
+		consumer, err := c.js.Consumer(c.ctx, "S", name)
+		c.must(err)
+		if pending := consumer.CachedInfo().NumPending; pending != uint64(len(want)) {
+			t.Errorf("%s has %d pending", name, pending)
+		}
+		c.expectSeqs(c.drain(consumer), want...)
+	}
+}
+
+func TestARestoredRetryGoesOnlyToTheConsumerThatFailed(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	c.stream(jetstream.StreamConfig{Name: "S", Retention: jetstream.InterestPolicy})
+	dead := c.stream(jetstream.StreamConfig{Name: "DEAD"})
+	fails := c.consumer("S", jetstream.ConsumerConfig{Durable: "fails", Metadata: map[string]string{jsapi.DeadLetterKey: "DEAD"}})
+	copes := c.consumer("S", jetstream.ConsumerConfig{Durable: "copes"})
+	c.publish("S")
+	c.answer(c.fetch(copes, 1)[0], "+ACK")
+	c.answer(c.fetch(fails, 1)[0], "+TERM")
+	c.awaitCount("S", 0)
+	c.expectHeld(dead, 1)
+	c.expectOwnCode(0, "DEAD.RETRY.DEAD", 1)
+	c.publish("S")
+	c.replace(c.backUp(nil))
+	c.expectSeqs(c.drain(copes), 3)
+	c.expectSeqs(c.drain(fails), 2, 3)
+}
+
+func TestABackupHasNothingThatALongRollupReplaced(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	const n = 40_000
+	s := c.stream(jetstream.StreamConfig{Name: "S", AllowRollup: true})
+	for range n {
+		c.must(c.nc.Publish("S", nil))
+	}
+	c.awaitCount("S", n)
+	c.must(c.nc.PublishMsg(&nats.Msg{Subject: "S", Header: nats.Header{"Nats-Rollup": {"sub"}}}))
+	c.replace(c.backUp(nil))
+	c.expectHeld(s, n+1)
+}

@@ -101,12 +101,23 @@ func (h *hosted) Seal(b *stream.Batch) replica.Proposal {
 	h.open = nil
 	st := h.group.Lock()
 	h.planRounds(st, b, p)
+	st.ChooseRules(b)
 	h.group.Unlock() // whatever planning put off is done at the next unlock
 	if b.Len() == 0 {
 		p.release()
 		return nil
 	}
 	return p
+}
+
+// finishRollups returns once the messages that rollups have replaced are gone.
+func (h *hosted) finishRollups() {
+	for {
+		rolling := h.lock().RollingUp()
+		if h.unlock(); !rolling || h.commit((*stream.Batch).Tick).Err != nil {
+			return
+		}
+	}
 }
 
 // shedPatience leaves time for an answer before clients give up by default.

@@ -68,6 +68,9 @@ func (h *hosted) adopt(st *stream.State, sc *stream.Consumer, now time.Time) *co
 		}
 		h.byName[c.name], h.byID[c.id] = c, c
 		h.names.Unlock()
+		if sc.Config().Sourcing {
+			h.service.copiers.add(h)
+		}
 	}
 	c.configure(sc.Config(), now)
 	c.configureQueue(sc, now)

@@ -26,21 +26,27 @@ func (h *hosted) runningFeeds() []*runningFeed {
 	return nil
 }
 
+// feedsOf describes the feeds that a stream is to have, but for where they run.
+func feedsOf(entry *catalog.Stream) (feeds []feed.Options) {
+	if entry.Config.Sealed {
+		return nil
+	}
+	for _, source := range entry.Config.Origins() {
+		feeds = append(feeds, feed.Options{Source: &source, Mirror: entry.Config.Mirror != nil, Stream: entry.Config.Name, StreamID: entry.ID})
+	}
+	return feeds
+}
+
 // configureFeeds starts and stops feeds to suit a config. It needs h.configuring.
 func (h *hosted) configureFeeds(entry *catalog.Stream) {
-	old, origins := map[string]*runningFeed{}, entry.Config.Origins()
-	if entry.Config.Sealed {
-		origins = nil
-	}
+	old := map[string]*runningFeed{}
 	for _, r := range h.runningFeeds() {
 		old[r.Consumer()] = r
 	}
 	var feeds []*runningFeed
-	for i := range origins {
-		f := feed.New(feed.Options{
-			Source: &origins[i], Mirror: entry.Config.Mirror != nil, Target: feedTarget{h},
-			Stream: h.name, StreamID: entry.ID, Account: h.bus(), Log: h.service.log,
-		})
+	for _, options := range feedsOf(entry) {
+		options.Target, options.Account, options.Log = feedTarget{h}, h.bus(), h.service.log
+		f := feed.New(options)
 		r := old[f.Consumer()]
 		if delete(old, f.Consumer()); r == nil || !reflect.DeepEqual(r.Source, f.Source) {
 			r = h.startFeed(f, r)
@@ -48,7 +54,7 @@ func (h *hosted) configureFeeds(entry *catalog.Stream) {
 		feeds = append(feeds, r)
 	}
 	for _, r := range old {
-		h.releaseFeed(r)
+		r.cancel()
 	}
 	h.feeds.Store(&feeds)
 }
@@ -68,21 +74,10 @@ func (h *hosted) startFeed(f *feed.Feed, replaced *runningFeed) *runningFeed {
 	return r
 }
 
-// releaseFeed stops a feed for good.
-func (h *hosted) releaseFeed(r *runningFeed) {
-	r.cancel()
-	h.service.workers.start(func() {
-		<-r.stopped
-		r.Release(h.service.life)
-	})
-}
-
 // stopFeeds needs h.configuring. Unless the stream is gone, its next leader takes them up.
-func (h *hosted) stopFeeds(gone bool) {
+func (h *hosted) stopFeeds() {
 	for _, r := range h.runningFeeds() {
-		if r.cancel(); gone {
-			h.releaseFeed(r)
-		}
+		r.cancel()
 	}
 	h.feeds.Store(nil)
 }

@@ -229,7 +229,7 @@ func (h *hosted) stopServing(why dispatch.Status) {
 		return
 	}
 	h.dropBatches()
-	h.stopFeeds(why.Is(consumerDeleted))
+	h.stopFeeds()
 	st := h.lock()
 	defer h.unlock()
 	h.serving.Store(false)

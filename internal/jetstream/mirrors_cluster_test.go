@@ -31,6 +31,10 @@ func TestCopiesSurviveRestartsOfNodes(t *testing.T) {
 			if got := fmt.Sprint(c.awaitCount("O", left).Alternates); got != want {
 				t.Errorf("the alternates are %s", got)
 			}
+			if retention == jetstream.WorkQueuePolicy {
+				c.must(c.js.DeleteStream(c.ctx, "M"))
+				c.awaitConsumers("O", 1)
+			}
 		})
 	}
 }

@@ -111,3 +111,64 @@ func TestARestoredSourceBelievesNoPublishersHeader(t *testing.T) {
 	c.publish("O")
 	c.expectCopies("S", "1 O O", "2 own forged", "3 O O")
 }
+
+func (c *client) awaitConsumers(name string, n int) {
+	c.t.Helper()
+	c.awaitStream(name, fmt.Sprint("has ", n, " consumers"), func(i *jetstream.StreamInfo) bool { return i.State.Consumers == n })
+}
+
+func TestACopyThatIsGoneLeavesNoConsumerOnAnOriginOutOfReach(t *testing.T) {
+	t.Parallel()
+	const conf = `jetstream: true
+		accounts {
+			A { jetstream: %t, users: [{user: a, password: pw}]
+				exports: [{service: "$JS.API.CONSUMER.>"}, {stream: "to.b.>"}, {service: "$JS.FC.>"}] }
+			B { jetstream: true, users: [{user: b, password: pw}]
+				imports: [{service: {account: A, subject: "$JS.API.CONSUMER.>"}, to: "a.API.CONSUMER.>"},
+					{stream: {account: A, subject: "to.b.>"}}, {service: {account: A, subject: "$JS.FC.>"}}] }
+		}`
+	a := start(t, fmt.Sprintf(conf, true), login("a"))
+	b := connect(t, a.srv, login("b"))
+	from := &source{Name: "O", External: &jetstream.ExternalStream{APIPrefix: "a.API", DeliverPrefix: "to.b"}}
+	a.stream(jetstream.StreamConfig{Name: "O", Retention: jetstream.InterestPolicy})
+	b.stream(jetstream.StreamConfig{Name: "M", Mirror: from})
+	b.stream(jetstream.StreamConfig{Name: "S", Sources: []*source{from}})
+	b.stream(jetstream.StreamConfig{Name: "STAYS", Sources: []*source{from}})
+	a.awaitConsumers("O", 3)
+
+	a.must(a.srv.Reconfigure(fmt.Sprintf(conf, false)))
+	b.must(b.js.DeleteStream(b.ctx, "M"))
+	_, err := b.js.UpdateStream(b.ctx, jetstream.StreamConfig{Name: "S", Subjects: []string{"S"}})
+	b.must(err)
+	a.srv.Restart()
+	a.must(a.srv.Reconfigure(fmt.Sprintf(conf, true)))
+	a, b = connect(t, a.srv, login("a")), connect(t, a.srv, login("b"))
+	a.publish("O")
+	a.awaitConsumers("O", 1)
+	b.awaitCount("STAYS", 1)
+	a.awaitCount("O", 0)
+}
+
+func TestARestoredOriginHoldsMessagesUntilItsCopyIsBack(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	mirror := jetstream.StreamConfig{Name: "M", Mirror: &source{Name: "S"}}
+	c.stream(jetstream.StreamConfig{Name: "S", Retention: jetstream.InterestPolicy})
+	c.stream(mirror)
+	c.awaitConsumers("S", 1)
+	saved := c.backUp(nil)
+	c.must(c.js.DeleteStream(c.ctx, "M"))
+	c.awaitConsumers("S", 0)
+
+	c.replace(saved)
+	// Once this one's consumer is gone, the restored one has been looked at too.
+	c.stream(jetstream.StreamConfig{Name: "OTHER", Mirror: &source{Name: "S"}})
+	c.awaitConsumers("S", 2)
+	c.must(c.js.DeleteStream(c.ctx, "OTHER"))
+	c.awaitConsumers("S", 1)
+	c.publish("S")
+	c.stream(mirror)
+	c.awaitCount("M", 1)
+	c.awaitCount("S", 0)
+	c.awaitConsumers("S", 1)
+}

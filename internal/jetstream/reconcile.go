@@ -90,6 +90,7 @@ func (s *Service) reconcile() {
 			s.node.Delete(id)
 		}
 	}
+	s.copiers.review()
 }
 
 // forgetTombstones drops those of streams whose files are gone. A single server

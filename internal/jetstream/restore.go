@@ -227,7 +227,9 @@ func (rs *restore) load(r *request, from io.Reader) error {
 	if err := h.commit(func(b *stream.Batch) { b.BeginRestore(*entry.Config) }).Err; err != nil {
 		return err
 	}
-	a, err := archive.NewReader(from, int(h.service.maxPayload.Load())+headerRoom)
+	memory := h.service.restores.Open()
+	defer memory.Close()
+	a, err := archive.NewReader(from, int(h.service.maxPayload.Load())+headerRoom, memory)
 	if err != nil {
 		return err
 	}
@@ -244,6 +246,9 @@ func (rs *restore) load(r *request, from io.Reader) error {
 	}
 	if err := rs.addConsumers(consumers); err != nil {
 		return err
+	}
+	if a.State.Letters != nil {
+		h.submit(func(b *stream.Batch) { b.ImportLetters(a.State.Letters) }, rs.note)
 	}
 	rs.note(h.commit(func(b *stream.Batch) { b.SetConfig(entry.Config, entry.Version) }))
 	return rs.failure()
@@ -287,6 +292,7 @@ func (rs *restore) readConsumers(r *request, a *archive.Reader) ([]*archive.Cons
 		if refusal != nil {
 			return nil, refusal.Withf(" (consumer %s)", c.Config.Name)
 		}
+		r.service.markRestored(c.Config)
 		consumers = append(consumers, c)
 	}
 }
@@ -348,8 +354,8 @@ func (rs *restore) addConsumers(consumers []*archive.Consumer) error {
 		if err := rs.pace(); err != nil {
 			return err
 		}
-		// A position cannot say which messages last_per_subject passes over. One that has not begun need not.
-		if c.Config.DeliverPolicy == jsapi.DeliverLastPerSubject && c.Progress.Delivered.Consumer == 0 {
+		// nats-server does not record which messages last_per_subject passes over. One that has not begun can start afresh.
+		if c.Config.DeliverPolicy == jsapi.DeliverLastPerSubject && c.Progress.FirstPass == nil && c.Progress.Delivered.Consumer == 0 {
 			continue
 		}
 		sc := h.lock().Consumer(c.Config.Name)

@@ -24,6 +24,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dotbus/dotbus/internal/archive"
 	"github.com/dotbus/dotbus/internal/broker"
 	"github.com/dotbus/dotbus/internal/catalog"
 	"github.com/dotbus/dotbus/internal/cluster"
@@ -59,6 +60,8 @@ type Service struct {
 
 	maxPayload atomic.Int64
 	transfers  atomic.Int32 // snapshots and restores under way
+	restores   archive.Budget
+	copiers    copiers
 
 	reconciling sync.Mutex
 	streams     map[uint64]*hosted // guarded by reconciling
@@ -75,6 +78,7 @@ func Open(br *broker.Broker, mesh *cluster.Mesh, name string, opts *config.Optio
 	s := &Service{
 		broker: br, answers: br.NewBatch(), log: log, name: name, domain: opts.JetStream.Domain,
 		streams: map[uint64]*hosted{}, accounts: map[string]*account{},
+		copiers: copiers{wake: make(chan struct{}, 1), origins: map[*hosted]struct{}{}},
 	}
 	s.mesh, s.clusterName, s.tags = mesh, opts.Cluster.Name, opts.ServerTags
 	s.declareProcedures()
@@ -98,6 +102,7 @@ func Open(br *broker.Broker, mesh *cluster.Mesh, name string, opts *config.Optio
 	stored := node.Stored()
 	s.reconcile()
 	node.Start()
+	s.workers.start(s.tendCopiers)
 	if s.joinMesh(); !s.clustered() {
 		s.forgetTombstones(stored)
 	}

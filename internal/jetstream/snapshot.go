@@ -71,6 +71,7 @@ type snapshot struct {
 	manifest
 	consumers []archive.Consumer
 	places    map[string]stream.Place
+	letters   *stream.LetterRecord
 	held      stream.Held
 	messages  *storage.Reader
 }
@@ -113,7 +114,7 @@ func snapshotStream(r *request, in *snapshotRequest) (*manifest, *jsapi.Error) {
 func (h *hosted) snapshot(withConsumers bool) *snapshot {
 	st := h.lock()
 	defer h.unlock()
-	s := &snapshot{h: h, manifest: manifest{*h.config(), st.Info()}, places: st.Places(), held: st.Held(), messages: h.group.Reader()}
+	s := &snapshot{h: h, manifest: manifest{*h.config(), st.Info()}, places: st.Places(), letters: st.LetterRecord(), held: st.Held(), messages: h.group.Reader()}
 	for _, name := range st.ConsumerNames() {
 		// Local and direct consumers last only as long as their readers, who make new ones.
 		if c := st.Consumer(name); withConsumers && !c.ID().Local() && !c.Config().Direct {
@@ -135,7 +136,7 @@ func (s *snapshot) sendTo(out *chunker) (err error) {
 	if err := out.await(out.watch.Present, errNoInterest); err != nil {
 		return err
 	}
-	w, err := archive.NewWriter(out, archive.State{StreamState: s.State, Places: s.places}, s.consumers, time.Now())
+	w, err := archive.NewWriter(out, archive.State{StreamState: s.State, Places: s.places, Letters: s.letters}, s.consumers, time.Now())
 	if err != nil {
 		return err
 	}

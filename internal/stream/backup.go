@@ -3,6 +3,8 @@ package stream
 import (
 	"encoding/binary"
 	"iter"
+	"maps"
+	"slices"
 
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/stream/index"
@@ -65,6 +67,66 @@ func (b *Batch) BeginRestore(config jsapi.StreamConfig) {
 
 // restoreVersion is below that of any real config.
 const restoreVersion = 0
+
+// LetterRecord is what a backup says of a stream's dead letters, besides the messages.
+type LetterRecord struct {
+	// Took says that the stream has stored some.
+	Took bool `json:"took,omitempty"`
+	// Retried has the messages that were stored again for one consumer alone, under its name, or under "" if it is gone.
+	Retried map[string][]uint64 `json:"retried,omitempty"`
+}
+
+// LetterRecord returns nil if there is nothing to say.
+func (s *State) LetterRecord() *LetterRecord {
+	if !s.TookLetters() && len(s.addressed) == 0 {
+		return nil
+	}
+	record := &LetterRecord{Took: s.TookLetters(), Retried: map[string][]uint64{}}
+	for _, a := range s.addressed {
+		var name string
+		if c := s.byID[a.to]; c != nil {
+			name = c.Name()
+		}
+		record.Retried[name] = append(record.Retried[name], a.seq)
+	}
+	return record
+}
+
+// ImportLetters follows the messages and consumers of a backup.
+func (b *Batch) ImportLetters(record *LetterRecord) {
+	b.add(OpImportLetters)
+	b.bytes(mustJSON(record))
+	b.needs = rulesTwo
+}
+
+// nobody is a number that no consumer gets.
+const nobody ConsumerID = 1
+
+// importLetters takes what is usable of a record, which may come from anywhere.
+func (s *State) importLetters(record *LetterRecord) {
+	if record.Took {
+		s.setSender("", 0)
+	}
+	if s.config.Retention == jsapi.WorkQueueRetention {
+		return
+	}
+	addressees := map[uint64]ConsumerID{}
+	for _, name := range slices.Sorted(maps.Keys(record.Retried)) {
+		to := nobody
+		if c := s.byName[name]; c != nil && !c.id.Local() {
+			to = c.id
+		}
+		for _, seq := range record.Retried[name] {
+			if s.msgs.Has(seq) {
+				addressees[seq] = to
+			}
+		}
+	}
+	s.addressed = nil
+	for _, seq := range slices.Sorted(maps.Keys(addressees)) {
+		s.addressed = append(s.addressed, address{seq, addressees[seq]})
+	}
+}
 
 // SubjectsOutside returns patterns for the held subjects that match none of those
 // given: the subjects themselves or, if there are more than limit, ">".

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"hash/crc32"
@@ -10,11 +11,18 @@ import (
 	"github.com/dotbus/dotbus/internal/stream/flat"
 )
 
-// Rules is the version of the rules that this build seals entries under. An
-// entry is applied under the rules it names, so a later change takes effect at
-// the same point of the log on every replica, and a build that does not know
-// it stops instead of diverging.
-const Rules = 1
+// An entry is applied under the version of the rules that it names, so a change takes
+// effect at the same point of the log on every replica, and a build that does not know it
+// stops instead of diverging. An entry names the earliest version that will do, so that
+// nodes can be upgraded one at a time.
+const (
+	rulesOne = iota + 1
+	// rulesTwo adds long rollups, and restores first passes and retried dead letters.
+	rulesTwo
+
+	// Rules is the latest version.
+	Rules = rulesTwo
+)
 
 // An entry is laid out so that sealing copies only the commands:
 //
@@ -64,6 +72,7 @@ const (
 	OpEndChain
 	OpPurgeStep
 	OpSetPlaces
+	OpImportLetters
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -77,6 +86,8 @@ type Batch struct {
 	payloads   []byte
 	commands   []byte
 	n, offered int
+	needs      uint8    // the version of the rules, unless the first will do
+	rollups    [][]byte // the subjects of messages that may be rollups
 }
 
 // Len returns the number of commands, which is also the place of the next one's outcome.
@@ -99,7 +110,7 @@ func (b *Batch) Reset(buf []byte) {
 // Seal returns the entry, which is then the caller's, and empties the batch.
 // now is in Unix nanoseconds; proposal comes back in the entry's Effects.
 func (b *Batch) Seal(now int64, proposal uint64) []byte {
-	entry := append(b.payloads, Rules) //nolint:gocritic // the entry takes the buffer over
+	entry := append(b.payloads, max(b.needs, rulesOne)) //nolint:gocritic // the entry takes the buffer over
 	entry = binary.LittleEndian.AppendUint64(entry, uint64(now))
 	entry = binary.LittleEndian.AppendUint64(entry, proposal)
 	entry = append(entry, b.commands...)
@@ -121,6 +132,9 @@ func (b *Batch) message(subject, header, payload []byte) {
 	b.commands = binary.LittleEndian.AppendUint32(c, Checksum(payload))
 	b.payloads = append(b.payloads, payload...)
 	b.offered++
+	if len(header) > 0 && bytes.Contains(header, []byte("Nats-Rollup")) {
+		b.rollups = append(b.rollups, bytes.Clone(subject))
+	}
 }
 
 // Publish offers a client's message, after any subject transform. Its size and

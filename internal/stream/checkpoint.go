@@ -129,7 +129,7 @@ func (s *State) encodeSummary() []byte {
 		part = flat.AppendNumbers(flat.AppendBytes(part, name), s.sources[name].Seq, uint64(s.sources[name].Time))
 	}
 	if part = s.encodeLetters(part); s.sweeps.underWay() {
-		part = flat.AppendNumbers(part, s.sweeps.unwanted, s.sweeps.excess)
+		part = s.sweeps.encode(part)
 	}
 	return part
 }
@@ -152,7 +152,7 @@ func (s *State) decodeSummary(part []byte) error {
 		}
 	}
 	if s.decodeLetters(&r); r.Len() > 0 {
-		s.sweeps = sweeps{r.AtMost(maxSeq + 1), r.AtMost(maxSeq + 1)}
+		s.sweeps.decode(&r)
 	}
 	return r.Close()
 }

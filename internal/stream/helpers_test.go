@@ -59,6 +59,7 @@ func (r *rig) configure(config jsapi.StreamConfig) {
 func (r *rig) commit() stream.Outcome {
 	r.t.Helper()
 	spare := r.entry
+	r.ChooseRules(&r.Batch)
 	r.entry = r.Seal(r.now, 0)
 	r.Reset(spare)
 	if err := r.Apply(r.entry, &r.fx); err != nil {

@@ -4,6 +4,9 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/dotbus/dotbus/internal/jsapi"
+	"github.com/dotbus/dotbus/internal/stream/flat"
 )
 
 // Progress is how far a consumer has got, in the JSON form that backups hold.
@@ -17,6 +20,38 @@ type Progress struct {
 	Parked []uint64 `json:"dotbus_parked,omitempty"`
 	// Terminated has the reasons of messages that were terminated, and have yet to become dead letters.
 	Terminated map[uint64]string `json:"dotbus_terminated,omitempty"`
+	// FirstPass is there under last_per_subject, unless nats-server wrote the backup.
+	FirstPass *FirstPass `json:"dotbus_first_pass,omitempty"`
+}
+
+// FirstPass is what a last_per_subject consumer still wants of the messages that were there when it was made.
+type FirstPass struct {
+	UpTo uint64 `json:"up_to"`
+	// Steps has the distance from each wanted sequence to the next, as varints.
+	Steps []byte `json:"steps,omitempty"`
+}
+
+func (c *Consumer) firstPass() *FirstPass {
+	if c.config.DeliverPolicy != jsapi.DeliverLastPerSubject {
+		return nil
+	}
+	pass, prev := &FirstPass{UpTo: c.upTo}, uint64(0)
+	for _, seq := range c.lasts {
+		if seq >= c.next {
+			pass.Steps, prev = flat.AppendNumbers(pass.Steps, seq-prev), seq
+		}
+	}
+	return pass
+}
+
+func (c *Consumer) adoptFirstPass(pass *FirstPass) {
+	c.upTo = min(pass.UpTo, c.stream.lastSeq)
+	for r, seq := flat.NewReader(pass.Steps), uint64(0); r.Len() > 0; {
+		step := r.AtMost(c.upTo - seq)
+		if seq += step; step > 0 && seq >= c.next && c.stream.msgs.Has(seq) {
+			c.lasts = append(c.lasts, seq)
+		}
+	}
 }
 
 // Position is a place in a consumer's own deliveries and in the stream.
@@ -42,7 +77,7 @@ func (c *Consumer) Progress() *Progress {
 	c.catchUp()
 	p := &Progress{
 		Delivered: Position{Consumer: c.delivered, Stream: c.next - 1}, AckFloor: c.ackFloor(),
-		Parked: c.order.heads(), Terminated: maps.Clone(c.failures.reasons),
+		Parked: c.order.heads(), Terminated: maps.Clone(c.failures.reasons), FirstPass: c.firstPass(),
 		Pending: map[uint64]InFlight{}, Redelivered: map[uint64]uint64{},
 	}
 	for f := range c.unacked.all() {
@@ -64,7 +99,9 @@ func (c *Consumer) Progress() *Progress {
 // consumers, so that retention keeps what they need; copy its messages; then import.
 func (b *Batch) ImportConsumer(id ConsumerID, p *Progress) {
 	b.add(OpImportConsumer, uint64(id))
-	b.bytes(mustJSON(p))
+	if b.bytes(mustJSON(p)); p.FirstPass != nil {
+		b.needs = rulesTwo
+	}
 }
 
 // adopt takes what is usable of a Progress, which may come from anywhere.
@@ -75,6 +112,9 @@ func (c *Consumer) adopt(p *Progress) {
 	c.next, c.delivered = min(p.Delivered.Stream, maxSeq)+1, p.Delivered.Consumer
 	c.floor = Position{Consumer: min(p.AckFloor.Consumer, c.delivered), Stream: min(p.AckFloor.Stream, c.next-1)}
 	c.unacked, c.dead, c.lasts, c.upTo, c.unsaved.config = flights{}, flights{}, nil, 0, true
+	if p.FirstPass != nil {
+		c.adoptFirstPass(p.FirstPass)
+	}
 	deliveries := func(seq uint64) uint32 { return uint32(min(p.Redelivered[seq], math.MaxUint32-1)) + 1 }
 	for _, seq := range slices.Sorted(maps.Keys(p.Pending)) {
 		if f := p.Pending[seq]; seq < c.next {

@@ -160,7 +160,7 @@ func (s *State) store(m *incoming, seq uint64, time int64) (uint64, *jsapi.Error
 		s.empty(seq)
 		id, count = s.msgs.Intern(m.subject), 0
 	case m.rollup == rollupSubject:
-		s.evict(id, count, false)
+		s.rollUp(id, count, seq)
 	case s.subjectFull(count):
 		s.evict(id, 1, true)
 	}

@@ -90,6 +90,10 @@ func (s *State) run(d *decoder, out *Outcome) {
 		if places := readJSON[map[string]Place](&d.Reader); s.accepts(d, out) {
 			s.sources = *places
 		}
+	case OpImportLetters:
+		if record := readJSON[LetterRecord](&d.Reader); s.accepts(d, out) {
+			s.importLetters(record)
+		}
 	case OpPurge:
 		if r := (jsapi.PurgeRequest{Seq: d.Number(), Keep: d.Number(), Filter: string(d.Bytes())}); s.accepts(d, out) {
 			out.Count, out.Err = s.purge(r)

@@ -5,7 +5,7 @@ import (
 	"github.com/dotbus/dotbus/internal/stream/index"
 )
 
-// A lowered limit, a deleted consumer or the passing of time may doom millions of
+// A lowered limit, a rollup, a deleted consumer or the passing of time may doom millions of
 // messages at once. A node applies one entry at a time, and removing them all in
 // one would hold up its other streams for longer than their followers wait. So each
 // entry starts by shedding a bounded number, and a Tick is due while any are left.
@@ -27,9 +27,10 @@ const (
 type sweeps struct {
 	unwanted uint64 // for messages of an interest stream that no consumer needs
 	excess   uint64 // for those past max_msgs_per_subject
+	rollups  []longRollup
 }
 
-func (w *sweeps) underWay() bool { return *w != sweeps{} }
+func (w *sweeps) underWay() bool { return w.unwanted != 0 || w.excess != 0 || len(w.rollups) > 0 }
 
 // Shedding reports whether the stream holds messages that the next entries will remove.
 func (s *State) Shedding() bool {
@@ -46,6 +47,7 @@ func (s *State) shed(left effort) {
 	}
 	s.ids.expire(s.now, s.config.DuplicateWindow, int(left/removalEffort))
 	if s.sweeps.underWay() {
+		left = s.sweepRollups(left)
 		left = s.sweep(&s.sweeps.unwanted, left, s.removeUnwanted)
 		left = s.sweep(&s.sweeps.excess, left, s.removeExcess)
 	}

@@ -13,6 +13,16 @@ var sheddings = map[string]func(r *rig, n int) (cause func()){
 	"max_msgs":             lowering(jsapi.StreamConfig{MaxMsgs: 100}),
 	"max_msgs_per_subject": lowering(jsapi.StreamConfig{MaxMsgsPerSubject: 1}),
 	"both":                 lowering(jsapi.StreamConfig{MaxMsgsPerSubject: 1, MaxMsgs: 100}),
+	"rollup": func(r *rig, n int) func() {
+		r.configure(jsapi.StreamConfig{AllowRollup: true})
+		r.fill(n-100, 1)
+		return func() {
+			r.Publish(keys()(0), header("Nats-Rollup", "sub"), nil)
+			for range 99 {
+				r.Publish(keys()(0), nil, nil)
+			}
+		}
+	},
 	"max_age": func(r *rig, n int) func() {
 		r.configure(jsapi.StreamConfig{MaxAge: time.Hour, DuplicateWindow: time.Hour})
 		key := keys()
@@ -68,6 +78,24 @@ func TestManyMessagesGoInSteps(t *testing.T) {
 			same(t, "messages and the first", []uint64{r.Msgs(), r.FirstSeq()}, []uint64{100, n - 99})
 		})
 	}
+}
+
+// A build that knows only the first rules can follow every log but one with a long rollup, and its own logs mean what they did.
+func TestOnlyALongRollupNeedsTheSecondRules(t *testing.T) {
+	r := newRig(t, jsapi.StreamConfig{AllowRollup: true})
+	rollUp := func(count int) {
+		r.fill(count, 1)
+		r.Publish(keys()(0), header("Nats-Rollup", "sub"), nil)
+	}
+	rollUp(16_384)
+	r.commit()
+	same(t, "rules and messages", []uint64{uint64(r.entry[0]), r.Msgs()}, []uint64{1, 1})
+	rollUp(20_000)
+	same(t, "the error of an entry under the first rules", r.Apply(r.Seal(r.now, 0), &r.fx), nil)
+	same(t, "messages", r.Msgs(), 1)
+	rollUp(20_000)
+	r.commit()
+	same(t, "rules", r.entry[0], 2)
 }
 
 func TestPublishesWhileAStreamSheds(t *testing.T) {

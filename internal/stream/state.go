@@ -45,7 +45,9 @@ type State struct {
 	consumers
 	unsaved unsaved
 
-	fx *Effects // of the entry being applied
+	// These are of the entry being applied.
+	fx    *Effects
+	rules uint8
 }
 
 // New returns the state before a log's first entry. It refuses all commands until it has a config.
@@ -90,8 +92,8 @@ func (s *State) apply(entry []byte, fx *Effects, local bool) error {
 	if err != nil {
 		return fmt.Errorf("stream entry: %w", err)
 	}
-	if commands[0] != Rules {
-		return fmt.Errorf("stream entry follows version %d of the rules, and this build knows only %d: upgrade it", commands[0], Rules)
+	if s.rules = commands[0]; s.rules < rulesOne || s.rules > Rules {
+		return fmt.Errorf("stream entry follows version %d of the rules, and this build knows none after %d: upgrade it", commands[0], Rules)
 	}
 	fx.Time = int64(binary.LittleEndian.Uint64(commands[1:]))
 	fx.Proposal = binary.LittleEndian.Uint64(commands[9:])

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -32,18 +33,28 @@ func (s *session) connect(ctx context.Context) *jsapi.Error {
 	}
 	err := s.connectDirect(ctx)
 	if err == nil || !err.Is(jsapi.ErrDirectNeedsLimits) {
-		s.sawDirect = s.sawDirect || err == nil
 		return err
 	}
-	s.sawDurable = true
 	config := s.consumerConfig(s.durable)
 	config.Durable, config.AckPolicy, config.Sourcing = s.durable, jsapi.AckFlowControl, true
 	return s.rewind(ctx, s.durable, config.DeliverSubject, config)
 }
 
+// What the keys of a consumer's metadata start with, which name the stream that it feeds.
+const mirrorKeys, sourceKeys = "_nats.mirror.", "_nats.src."
+
+// Owner is a stream that has a mirror or sources.
+type Owner struct{ Account, Stream string }
+
+// OwnerOf returns the stream that a feed's consumer was made for.
+func OwnerOf(config *jsapi.ConsumerConfig) Owner {
+	m := config.Metadata
+	return Owner{cmp.Or(m[mirrorKeys+"acc"], m[sourceKeys+"acc"]), cmp.Or(m[mirrorKeys+"stream"], m[sourceKeys+"stream"])}
+}
+
 // consumerConfig starts where the source's config says.
 func (f *Feed) consumerConfig(name string) *jsapi.ConsumerConfig {
-	kind := pick(f, "_nats.mirror.", "_nats.src.")
+	kind := pick(f, mirrorKeys, sourceKeys)
 	config := &jsapi.ConsumerConfig{
 		Name: name, DeliverSubject: f.deliverSubject(name), AckPolicy: jsapi.AckNone, FlowControl: true, Heartbeat: heartbeat,
 		Metadata: jsapi.Metadata{kind + "stream": f.Stream, kind + "acc": f.Account.Name()},
@@ -120,19 +131,6 @@ func (f *Feed) create(ctx context.Context, config *jsapi.ConsumerConfig) (*jsapi
 		return nil, failure.Withf("%v", err)
 	}
 	return f.request(ctx, f.Source.CreateAPI(config.Name), body)
-}
-
-// Release deletes the durable consumer of a feed that has run and is no longer
-// wanted. It gives up if the origin cannot be reached.
-func (f *Feed) Release(ctx context.Context) {
-	if f.sawDirect && !f.sawDurable || f.Source.Consumer != nil {
-		return
-	}
-	_, err := f.request(ctx, f.Source.ConsumerAPI("DELETE", f.durable), nil)
-	if err != nil && f.sawDurable && !err.Is(jsapi.ErrConsumerNotFound) && !err.Is(jsapi.ErrStreamNotFound) {
-		f.Log.Warn("cannot delete the consumer of a mirror or source that is gone; its origin keeps messages for it until it is deleted",
-			"account", f.Account.Name(), "origin", f.Source.Name, "consumer", f.durable, "error", err.Description)
-	}
 }
 
 // send reports whether anyone got m.

@@ -65,8 +65,6 @@ type Feed struct {
 
 	tried     chan struct{}
 	triedOnce sync.Once
-	// Which kinds of consumer the origin has asked for.
-	sawDirect, sawDurable bool
 
 	mu      sync.Mutex // guards these, and the sessions
 	fault   *jsapi.Error
