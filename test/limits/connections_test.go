@@ -7,15 +7,18 @@ import (
 	"bytes"
 	"compress/flate"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/coder/websocket"
 	"github.com/nats-io/nats.go"
 )
 
@@ -160,4 +163,92 @@ func TestRequestsForReports(t *testing.T) {
 		equal(t, "refusals", s.flood(20, "larger than", func(int) *nats.Msg { return padded(mib) }), 20)
 		equal(t, "answers", s.flood(2000, `"connections"|"nodes"|"code":(429|503)`, func(int) *nats.Msg { return padded(16 * kib) }), 2000)
 	}
+}
+
+// greeted dials the client port so many times, and returns the connections that were not turned away.
+func (s *server) greeted(count int) (open []net.Conn) {
+	for range count {
+		conn := s.dial("clients")
+		_, _ = io.WriteString(conn, hello+"PING\r\n") // the server may have closed it
+		for lines := bufio.NewScanner(conn); lines.Scan(); {
+			if lines.Text() == "PONG" {
+				open = append(open, conn)
+				break
+			}
+		}
+	}
+	return open
+}
+
+func (s *server) hangUp(conns []net.Conn) {
+	for _, conn := range conns {
+		conn.Close()
+	}
+	s.await(`"num_connections":1,`, message("$SYS.REQ.SERVER.PING.CONNZ", ""))
+}
+
+func TestConnections(t *testing.T) {
+	s := serve(t, 100, "max_connections: 200")
+	open := s.greeted(800)
+	equal(t, "connections", 1+len(open), 200)
+	s.hangUp(open)
+}
+
+func TestClientsLeaveDescriptorsForStreamsAndProbes(t *testing.T) {
+	t.Setenv(openFiles, "1024")
+	s := serve(t, 500, allPorts)
+	open := s.greeted(1200)
+	if len(open) < 400 || len(open) > 512 {
+		t.Errorf("%d clients got in", len(open))
+	}
+	s.logged(`(raise the limit on open files)`)
+	s.streams(300, "")
+	equal(t, "stored", s.flood(300, `"seq":1`, func(i int) *nats.Msg { return message(fmt.Sprint("S", i, ".a"), filler(256*kib)) }), 300)
+	s.hangUp(open)
+}
+
+func TestProbesAreAnsweredWhenClientsAreTurnedAway(t *testing.T) {
+	t.Setenv(openFiles, "1024")
+	s := serve(t, 100, allPorts)
+	open := s.greeted(600)
+	health, err := http.Get("http://" + s.address("monitoring") + "/healthz")
+	must(t, err)
+	defer health.Body.Close()
+	equal(t, "status", health.StatusCode, http.StatusOK)
+	s.hangUp(open)
+}
+
+func TestConsolePages(t *testing.T) {
+	s := serve(t, 200, allPorts)
+	began, refused := time.Now(), 0
+	for range 400 {
+		socket, response, err := websocket.Dial(t.Context(), "http://"+s.address("monitoring")+"/console/socket", nil) //nolint:bodyclose // the socket owns it
+		if response != nil && response.StatusCode == http.StatusServiceUnavailable {
+			refused++
+			continue
+		}
+		must(t, err)
+		t.Cleanup(func() { _ = socket.CloseNow() })
+		must(t, socket.Write(t.Context(), websocket.MessageText, []byte("{}")))
+	}
+	skipIfExpired(t, began)
+	equal(t, "pages", 400-refused, 256)
+}
+
+func TestSubjectsInATopology(t *testing.T) {
+	s := serve(t, 300, "")
+	word := func(i int) string { return string([]byte{'w', 'a' + byte(i/26), 'a' + byte(i%26)}) }
+	for i := range 500_000 {
+		must(t, s.Publish(word(i%200)+"."+word(i/200%200)+"."+word(i/40_000)+strings.Repeat(".x", i%30), nil))
+	}
+	for limit, want := range map[int]int{0: 1000, 20_000: 16_384 + 1000} {
+		reply, err := s.Request("$DOTBUS.INSIGHT.TOPOLOGY", fmt.Appendf(nil, `{"limit":%d}`, limit), patience)
+		must(t, err)
+		var topology struct{ Subjects []struct{} }
+		if must(t, json.Unmarshal(reply.Data, &topology)); len(topology.Subjects) == 0 || len(topology.Subjects) > want {
+			t.Errorf("%d subjects under the limit %d", len(topology.Subjects), limit)
+		}
+	}
+	s.expect("from 1 to 20000", message("$DOTBUS.INSIGHT.TOPOLOGY", `{"limit":20001}`))
+	s.expect(`"findings"`, message("$DOTBUS.INSIGHT.DOCTOR", ""))
 }

@@ -30,6 +30,8 @@ const (
 	hardCap = 2048 * mib
 
 	asDotbus = "LIMITS_RUN_DOTBUS"
+	// openFiles names a variable with the limit on file descriptors.
+	openFiles = "LIMITS_OPEN_FILES"
 )
 
 func TestMain(m *testing.M) {
@@ -38,6 +40,11 @@ func TestMain(m *testing.M) {
 	}
 	if err := syscall.Setrlimit(syscall.RLIMIT_DATA, &syscall.Rlimit{Cur: hardCap, Max: hardCap}); err != nil {
 		panic(err)
+	}
+	if files, err := strconv.ParseUint(os.Getenv(openFiles), 10, 64); err == nil {
+		if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: files, Max: files}); err != nil {
+			panic(err)
+		}
 	}
 	code := cli.Main(os.Args[1:])
 	// The parent cannot learn this from wait4, whose figure starts at the parent's own size.
