@@ -159,13 +159,32 @@ func (l *lane) run() {
 	defer s.out.Close()
 	s.subject = append(s.subject[:0], l.key...)
 	for s.take() {
-		for i := range s.parcels {
-			s.send(&s.parcels[i])
+		for rest := s.parcels; len(rest) > 0; {
+			n := together(rest)
+			if s.messages != nil {
+				s.messages.Expect(rest[n-1].Seq)
+			}
+			for i := range rest[:n] {
+				s.send(&rest[i])
+			}
+			rest = rest[n:]
 		}
 		s.flush()
 		s.empty()
 		s.judged = nil
 	}
+}
+
+// together returns how many of the first parcels are worth reading in one go: at least one.
+func together(parcels []parcel) int {
+	const maxSkipped = 8 << 10 // bytes that cost about as much to copy as another read does
+	for i := 1; i < len(parcels); i++ {
+		before, seq := &parcels[i-1], parcels[i].Seq
+		if before.Seq == 0 || seq <= before.Seq || seq-before.Seq-1 > maxSkipped/max(1, uint64(before.Size)) {
+			return i
+		}
+	}
+	return len(parcels)
 }
 
 // sending is a lane's work in hand.

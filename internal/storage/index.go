@@ -55,12 +55,12 @@ func (x offsetIndex) search(delta uint64) int {
 	return low + sort.Search(high-low, func(i int) bool { return x.delta(low+i) > delta }) - 1
 }
 
-// locate returns the least span that has a sequence and ahead more bytes.
-func (x offsetIndex) locate(seg *segmentInfo, seq uint64, ahead int) span {
+// locate returns the least span that has a sequence and, unless through comes first, ahead more bytes.
+func (x offsetIndex) locate(seg *segmentInfo, seq, through uint64, ahead int) span {
 	i := x.search(seq - seg.first)
 	sp := span{from: seg.first + x.delta(i), to: seg.last + 1, start: x.offset(i), end: seg.size}
 	next := i + 1
-	for next < x.len() && x.offset(next) < sp.start+int64(ahead) {
+	for next < x.len() && x.offset(next) < sp.start+int64(ahead) && seg.first+x.delta(next) <= through {
 		next++
 	}
 	if next < x.len() {

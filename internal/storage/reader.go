@@ -2,6 +2,7 @@ package storage
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"sync"
 
@@ -23,9 +24,9 @@ type Reader struct {
 	seg    *segment
 	window []byte // the records with sequences from span.from up to span.to
 	span   span   // the start moves on as the window is read
-	ahead  int    // bytes asked for by the last load
 
 	hurried bool
+	through uint64 // see Expect
 }
 
 type readBuffers struct{ raw, cold, unpacked []byte }
@@ -62,6 +63,10 @@ func (r *Reader) Close() {
 	}
 	*r = Reader{}
 }
+
+// Expect says that the reads to come are close together and go up to a sequence.
+// They are then served from windows that end there, with no guessing.
+func (r *Reader) Expect(through uint64) { r.through = through }
 
 // Read returns the message at a sequence. Its bytes are valid until the next
 // call. A message that fails its checksum is reported, and gives ErrDamaged.
@@ -112,13 +117,15 @@ func (r *Reader) find(seq uint64, exact bool, msg *Message) error {
 // load reads the window that has the first record at or after a sequence, or ends just before it.
 func (r *Reader) load(seq uint64) error {
 	m := r.m
-	// Reading on, with a few gaps at most, earns a larger window.
-	if r.seg != nil && seq >= r.span.to && seq-r.span.to < 16 && !r.seg.packed {
-		r.ahead = min(max(8*indexStride, 4*len(r.raw)), maxReadAhead)
-	} else {
-		r.ahead = 0
+	ahead, through := 0, uint64(math.MaxUint64)
+	switch {
+	case seq <= r.through:
+		ahead, through = maxReadAhead, r.through
+	case r.seg != nil && seq >= r.span.to && seq-r.span.to < 16:
+		// Reading on, with a few gaps at most, earns a larger window.
+		ahead = min(max(8*indexStride, 4*len(r.raw)), maxReadAhead)
 	}
-	r.window, r.span = nil, span{}
+	r.seg, r.window, r.span = nil, nil, span{}
 
 	m.mu.Lock()
 	seg := r.view.at(seq)
@@ -146,7 +153,10 @@ func (r *Reader) load(seq uint64) error {
 			m.mu.Lock()
 		}
 	}
-	sp := index.locate(&seg.segmentInfo, max(seq, seg.first), r.ahead)
+	if seg.packed {
+		ahead = 0 // unpacking a record ends the window
+	}
+	sp := index.locate(&seg.segmentInfo, max(seq, seg.first), through, ahead)
 	m.warm = warmAfterRead
 	cold := !r.hurried && seg.firstRead(sp)
 	r.raw = sized(r.raw, int(sp.end-sp.start))
@@ -157,7 +167,8 @@ func (r *Reader) load(seq uint64) error {
 	if cold && r.readCold(seg, sp) {
 		window = r.cold[sp.start%blockSize:][:len(r.raw)]
 	} else if err := r.readFile(seg, inFile, sp.start); err != nil {
-		if r.ahead > 0 { // the bad sector may lie in what was only read ahead
+		if ahead > 0 { // the bad sector may lie in what was only read ahead
+			r.through = 0
 			return r.load(seq)
 		}
 		return err

@@ -1,9 +1,9 @@
 package stream
 
 import (
-	"cmp"
 	"iter"
 	"slices"
+	"sort"
 	"sync"
 
 	"github.com/dotbus/dotbus/internal/stream/flat"
@@ -39,12 +39,20 @@ type flights struct {
 	items []flight
 	head  int // no slot before it is in use
 	fresh int // no slot before it is fresh
+	last  int // where search last ended
 	len   int
 }
 
+// search returns where seq is or belongs. Flights are mostly looked for in runs,
+// so it first tries a little way on from the last.
 func (q *flights) search(seq uint64) (int, bool) {
-	i, found := slices.BinarySearchFunc(q.items[q.head:], seq, func(f flight, seq uint64) int { return cmp.Compare(f.seq, seq) })
-	return q.head + i, found
+	const near = 16
+	low, high := q.head, len(q.items)
+	if at := q.last; low <= at && at+near < high && q.items[at].seq <= seq && seq <= q.items[at+near].seq {
+		low, high = at, at+near
+	}
+	q.last = low + sort.Search(high-low, func(i int) bool { return q.items[low+i].seq >= seq })
+	return q.last, q.last < len(q.items) && q.items[q.last].seq == seq
 }
 
 func (q *flights) find(seq uint64) *flight {

@@ -3,6 +3,7 @@ package stream
 import (
 	"bytes"
 	"maps"
+	"math/bits"
 	"slices"
 
 	"github.com/dotbus/dotbus/internal/stream/flat"
@@ -27,6 +28,8 @@ type order struct {
 	keys   map[string]*key // some are idle, and kept because they are likely to come again
 	tidyAt int
 	parked uint64
+	// recent finds a key by a subject's number, without the cache misses of reading and hashing its name.
+	recent []recentKey
 
 	ready    flat.Heap // the heads of keys that are ready; some are out of date
 	numReady int
@@ -45,7 +48,14 @@ type key struct {
 	scanned uint64
 }
 
+type recentKey struct {
+	key     *key
+	subject index.SubjectID
+	edition uint64 // of the subjects' numbers
+}
+
 const (
+	maxRecent   = 1 << 16
 	maxAhead    = 256
 	maxIdleKeys = 1 << 14
 )
@@ -78,20 +88,27 @@ func (o *order) keyName(subject []byte) []byte {
 
 // find returns m's key, or nil if that is idle and forgotten.
 func (o *order) find(m index.Ref) *key {
-	return o.keys[string(o.keyName(o.c.stream.msgs.Name(m.Subject())))]
+	msgs, subject := &o.c.stream.msgs, m.Subject()
+	if len(o.recent) <= len(o.keys) && len(o.recent) < maxRecent {
+		o.recent = make([]recentKey, min(1<<bits.Len(uint(len(o.keys))), maxRecent))
+	}
+	r := &o.recent[int(subject)&(len(o.recent)-1)]
+	if r.key == nil || r.subject != subject || r.edition != msgs.Edition() {
+		*r = recentKey{o.keys[string(o.keyName(msgs.Name(subject)))], subject, msgs.Edition()}
+	}
+	return r.key
 }
 
 // keyOf returns m's key. An idle one is valid until the next call.
 func (o *order) keyOf(m index.Ref) *key {
-	name := o.keyName(o.c.stream.msgs.Name(m.Subject()))
-	k := o.keys[string(name)]
+	k := o.find(m)
 	if k == nil {
 		if len(o.keys) >= o.tidyAt {
 			maps.DeleteFunc(o.keys, func(_ string, k *key) bool { return k.idle() })
-			o.tidyAt = 2*len(o.keys) + maxIdleKeys
+			o.tidyAt, o.recent = 2*len(o.keys)+maxIdleKeys, nil
 		}
 		k = new(key)
-		o.keys[string(name)] = k
+		o.keys[string(o.keyName(o.c.stream.msgs.Name(m.Subject())))] = k
 	}
 	return k
 }

@@ -134,6 +134,9 @@ func (t *subjects) all() iter.Seq2[SubjectID, []byte] {
 // NumSubjects returns the number of subjects.
 func (x *Index) NumSubjects() int { return x.names.table.Len() }
 
+// Edition is the same for as long as each number stands for the same subject.
+func (x *Index) Edition() uint64 { return x.names.edits }
+
 // Name returns a subject's name, which is valid until the index next changes.
 func (x *Index) Name(id SubjectID) []byte { return x.names.name(id) }
 
