@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"io"
 	"os"
 	"syscall"
@@ -35,23 +36,36 @@ func blockingCall(trap, a1, a2, a3, a4, a5 uintptr) (uintptr, syscall.Errno) {
 }
 
 // writeBlocking is f.WriteAt for a write that will wait for the disk.
-func writeBlocking(f *os.File, p []byte, off int64) (written int, err error) {
+func writeBlocking(f *os.File, p []byte, off int64) (int, error) {
+	return transferBlocking(f, "write", unix.SYS_PWRITEV, p, off)
+}
+
+// readBlocking is f.ReadAt for a read that will wait for the disk.
+func readBlocking(f *os.File, p []byte, off int64) (int, error) {
+	n, err := transferBlocking(f, "read", unix.SYS_PREADV, p, off)
+	if errors.Is(err, io.ErrNoProgress) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func transferBlocking(f *os.File, op string, trap uintptr, p []byte, off int64) (done int, err error) {
 	var vector unix.Iovec
-	for err == nil && written < len(p) {
-		vector.Base = &p[written]
-		vector.SetLen(len(p) - written)
-		at := off + int64(written)
-		err = syscallOn(f, "write", func(fd int) error {
-			n, errno := blockingCall(unix.SYS_PWRITEV, uintptr(fd), uintptr(unsafe.Pointer(&vector)), 1, uintptr(at), uintptr(at>>32)) //nolint:gosec // a system call's buffer
+	for err == nil && done < len(p) {
+		vector.Base = &p[done]
+		vector.SetLen(len(p) - done)
+		at := off + int64(done)
+		err = syscallOn(f, op, func(fd int) error {
+			n, errno := blockingCall(trap, uintptr(fd), uintptr(unsafe.Pointer(&vector)), 1, uintptr(at), uintptr(at>>32)) //nolint:gosec // a system call's buffer
 			if errno != 0 {
 				return errno
 			}
 			if n == 0 {
-				return io.ErrShortWrite
+				return io.ErrNoProgress
 			}
-			written += int(n)
+			done += int(n)
 			return nil
 		})
 	}
-	return written, err
+	return done, err
 }

@@ -211,6 +211,24 @@ func TestUnreadableSectors(t *testing.T) {
 	}
 }
 
+func TestAnUnreadableSectorAmongTheFirstMessages(t *testing.T) {
+	fs := NewMemFS()
+	n := mustOpen(t, fs)
+	must(t, n.write(publishes(1, 8, 3*blockSize)...))
+	must(t, n.checkpoint())
+	must(t, fs.BreakSector(filesIn(t, fs, segmentDir)[0].Name, 4*blockSize))
+	for _, through := range []uint64{0, 8} {
+		r := n.Messages(1).Reader()
+		r.Expect(through)
+		for seq := uint64(1); seq <= 8; seq++ {
+			if _, err := r.Read(seq); errors.Is(err, ErrBadSector) != (seq == 2) {
+				t.Errorf("expecting %d, Read(%d) = %v; only 2 is unreadable", through, seq, err)
+			}
+		}
+		r.Close()
+	}
+}
+
 // A write-back that fails while its file is closed may be reported to nobody.
 func TestAWriteLostWhileItsFileWasClosedKeepsTheJournal(t *testing.T) {
 	fs := NewMemFS()

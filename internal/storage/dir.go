@@ -142,6 +142,13 @@ func (f diskFile) WriteAt(p []byte, off int64) (int, error) {
 	return n, classify(err)
 }
 
+func (f diskFile) ReadAt(p []byte, off int64) (int, error) {
+	if f.direct {
+		return readBlocking(f.File, p, off)
+	}
+	return f.File.ReadAt(p, off)
+}
+
 func (f diskFile) StartSync() { startSync(f.File) }
 
 func (f diskFile) Sync() error {

@@ -11,6 +11,8 @@ func syncData(f *os.File) error { return f.Sync() }
 
 func writeBlocking(f *os.File, p []byte, off int64) (int, error) { return f.WriteAt(p, off) }
 
+func readBlocking(f *os.File, p []byte, off int64) (int, error) { return f.ReadAt(p, off) }
+
 func startSync(*os.File) {}
 
 func allocate(f *os.File, size int64) error { return writeZeros(f, 0, size) }

@@ -29,7 +29,11 @@ type Reader struct {
 	through uint64 // see Expect
 }
 
-type readBuffers struct{ raw, cold, unpacked []byte }
+type readBuffers struct {
+	raw, unpacked []byte
+	cold          [2]coldRead
+	turn          int // which of cold was last used
+}
 
 var readBufferPool = sync.Pool{New: func() any { return new(readBuffers) }}
 
@@ -53,7 +57,12 @@ func (r *Reader) Close() {
 	if m == nil {
 		return
 	}
-	if cap(r.raw)+cap(r.cold)+cap(r.unpacked) <= 8*maxReadAhead {
+	size := cap(r.raw) + cap(r.unpacked)
+	for i := range r.cold {
+		r.cold[i].forget()
+		size += len(r.cold[i].blocks)
+	}
+	if size <= 8*maxReadAhead {
 		readBufferPool.Put(r.readBuffers)
 	}
 	m.mu.Lock()
@@ -159,23 +168,36 @@ func (r *Reader) load(seq uint64) error {
 	sp := index.locate(&seg.segmentInfo, max(seq, seg.first), through, ahead)
 	m.warm = warmAfterRead
 	cold := !r.hurried && seg.firstRead(sp)
+	var next span
+	if cold && sp.to <= min(r.through, seg.last) {
+		if following := index.locate(&seg.segmentInfo, sp.to, through, ahead); seg.isCold(following) {
+			next = following
+		}
+	}
 	r.raw = sized(r.raw, int(sp.end-sp.start))
 	inFile := seg.copyBuffered(r.raw, sp.start)
 	m.mu.Unlock()
 
-	window := r.raw
-	if cold && r.readCold(seg, sp) {
-		window = r.cold[sp.start%blockSize:][:len(r.raw)]
-	} else if err := r.readFile(seg, inFile, sp.start); err != nil {
+	if cold {
+		if window := r.readCold(seg, sp, next); window != nil {
+			r.use(seg, sp, seq, window)
+			return nil
+		}
+	}
+	if err := r.readFile(seg, inFile, sp.start); err != nil {
 		if ahead > 0 { // the bad sector may lie in what was only read ahead
 			r.through = 0
 			return r.load(seq)
 		}
 		return err
 	}
+	r.use(seg, sp, seq, r.raw)
+	return nil
+}
+
+func (r *Reader) use(seg *segment, sp span, seq uint64, window []byte) {
 	sp.from = min(sp.from, seq)
 	r.seg, r.window, r.span = seg, window, sp
-	return nil
 }
 
 // seek decodes the window's first record at or after a sequence, and moves past it.
