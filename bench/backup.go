@@ -35,7 +35,7 @@ func restore(s *site) (result, error) {
 
 // timeBackup stores a million messages and backs them up.
 func timeBackup(s *site) (result, *archive, error) {
-	a := &archive{messages: scaled(1_000_000)}
+	a := &archive{messages: stored(1_000_000)}
 	if _, err := preload(s, "", a.messages, 1000); err != nil {
 		return result{}, nil, err
 	}

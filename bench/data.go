@@ -47,7 +47,7 @@ func readOrdered(s *site, extra string, n, size, stride int) error {
 // watchKeys reads the latest of each of a million keys, as a watch or, without values, a key listing does.
 func watchKeys(values bool) func(*site) (result, error) {
 	return func(s *site) (result, error) {
-		n := scaled(1_000_000)
+		n := stored(1_000_000)
 		if _, err := preload(s, bucket, n, n); err != nil {
 			return result{}, err
 		}
@@ -91,7 +91,7 @@ func getObject(s *site) (result, error) {
 
 // mirrorCatchUp times a new mirror until it holds all of a million messages.
 func mirrorCatchUp(s *site) (result, error) {
-	n := scaled(1_000_000)
+	n := stored(1_000_000)
 	if _, err := preload(s, "", n, 1000); err != nil {
 		return result{}, err
 	}
@@ -109,7 +109,7 @@ func mirrorCatchUp(s *site) (result, error) {
 // sparseFilter is the time, in milliseconds, for a new consumer to get its one message in 10,000 out of two million.
 func sparseFilter(s *site) (result, error) {
 	const subjects = 10_000
-	wanted := scaled(200)
+	wanted := max(1, stored(2_000_000)/subjects)
 	if _, err := preload(s, "", wanted*subjects, subjects); err != nil {
 		return result{}, err
 	}
@@ -119,7 +119,7 @@ func sparseFilter(s *site) (result, error) {
 // purgeSubject is the time, in milliseconds, to purge one of 16 subjects from a million messages.
 func purgeSubject(s *site) (result, error) {
 	const subjects = 16
-	each := scaled(1_000_000 / subjects)
+	each := max(1, stored(1_000_000)/subjects)
 	if _, err := preload(s, "", each*subjects, subjects); err != nil {
 		return result{}, err
 	}

@@ -10,7 +10,7 @@ import (
 // failover is the time, in milliseconds, from kill -9 of a stream's leader until
 // a publisher on another node has a new message acknowledged.
 func failover(s *site) (result, error) {
-	if _, err := preload(s, "", scaled(10_000), 16); err != nil {
+	if _, err := preload(s, "", stored(10_000), 16); err != nil {
 		return result{}, err
 	}
 	time.Sleep(*period) // leadership settles

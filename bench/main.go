@@ -18,6 +18,7 @@ var (
 	server  = flag.String("server", "", "command that starts the server under test; '-c FILE' is appended")
 	peer    = flag.String("peer", "", "command that starts the peer")
 	alone   = flag.Bool("alone", false, "leave the peer out, for tuning; ratios are then not judged")
+	syncs   = flag.Bool("peer-syncs", false, "have the peer sync each write on every row, for equal durability")
 	only    = flag.String("only", "", "regular expression that picks workloads by 'group/name'")
 	rounds  = flag.Int("rounds", 3, "runs per server and workload; the median is shown")
 	period  = flag.Duration("period", 2*time.Second, "length of a timed run")
@@ -41,6 +42,9 @@ func sized(size int) int {
 }
 
 func scaled(n int) int { return max(1, int(float64(n)**scale)) }
+
+// stored is scaled for messages that a row keeps. With --size, they are no more than fit in 2 GiB.
+func stored(n int) int { return scaled(min(n, (2<<30)/sized(128))) }
 
 func main() {
 	flag.Parse()
@@ -87,6 +91,9 @@ func inMemory(dir string) bool {
 
 // compare prints one row and returns how it falls short of its goal, if it does.
 func compare(w workload) (verdict string) {
+	if *syncs && w.setup.config == withStore {
+		w.setup = w.setup.peerSyncing()
+	}
 	var ours, theirs []result
 	for range *rounds {
 		a, errA := measure(w, *server, w.setup.showing(*console))

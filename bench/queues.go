@@ -18,7 +18,7 @@ const (
 
 // orderCost is how many times longer workers take over a stream when each key must stay in order.
 func orderCost(s *site) (result, error) {
-	n := scaled(800_000)
+	n := stored(800_000)
 	if _, err := createStream(s, "S", ""); err != nil {
 		return result{}, err
 	}

@@ -100,7 +100,7 @@ func expectAnswering(s *site) error {
 // that starts in the middle of ten million messages and knows how many it has to deliver.
 func consumerOnLargeStream(s *site) (result, error) {
 	const subjects = 1000
-	each := 2 * scaled(5000)
+	each := 2 * max(1, stored(10_000_000)/(2*subjects))
 	if _, err := preload(s, "", each*subjects, subjects); err != nil {
 		return result{}, err
 	}
