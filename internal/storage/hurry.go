@@ -16,8 +16,8 @@ type cachedReader interface {
 }
 
 func (r *Reader) readFile(seg *segment, p []byte, off int64) error {
-	if r.hurried && len(p) > 0 {
-		if err := r.m.store.files.readCached(seg, p, off); !errors.Is(err, errors.ErrUnsupported) {
+	if len(p) > 0 { // this way is the cheaper one, hurried or not
+		if err := r.m.store.files.readCached(seg, p, off); err == nil || r.hurried && errors.Is(err, ErrNotCached) {
 			return err
 		}
 	}
