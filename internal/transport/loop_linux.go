@@ -138,10 +138,12 @@ func (l *loop) run() {
 		events [maxEvents]unix.EpollEvent
 		ready  [maxEvents]*polled
 		n      int
+		slept  bool
 		yields yielder
 	)
 	poll := func(epoll uintptr) bool {
 		n = pollNow(epoll, events[:])
+		slept = slept || n == 0
 		return n > 0
 	}
 	for l.poller.Read(poll) == nil {
@@ -163,7 +165,11 @@ func (l *loop) run() {
 		}
 		clear(ready[:n])
 		l.flushes.flush()
-		yields.yield()
+		// A loop that had to wait will most likely wait again, and a yield would wake an idle processor for nothing.
+		if !slept {
+			yields.yield()
+		}
+		slept = false
 	}
 	l.running.Done() // by the last of the loop's goroutines
 }
