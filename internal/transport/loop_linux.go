@@ -138,12 +138,10 @@ func (l *loop) run() {
 		events [maxEvents]unix.EpollEvent
 		ready  [maxEvents]*polled
 		n      int
-		slept  bool
-		yields yielder
+		pace   = newPacer()
 	)
 	poll := func(epoll uintptr) bool {
-		n = pollNow(epoll, events[:])
-		slept = slept || n == 0
+		n = pace.poll(func() int { return pollNow(epoll, events[:]) })
 		return n > 0
 	}
 	for l.poller.Read(poll) == nil {
@@ -165,32 +163,9 @@ func (l *loop) run() {
 		}
 		clear(ready[:n])
 		l.flushes.flush()
-		// A loop that had to wait will most likely wait again, and a yield would wake an idle processor for nothing.
-		if !slept {
-			yields.yield()
-		}
-		slept = false
+		pace.endRound()
 	}
 	l.running.Done() // by the last of the loop's goroutines
-}
-
-// yielder shares a processor between a loop that always finds input and other
-// goroutines. If the loop never yielded, those it has woken would wait until it
-// is preempted. If it always did, one that computes would get a whole time
-// slice for each short round of the loop. So it runs for as long as it was away.
-type yielder struct{ next time.Time }
-
-// maxStint is the longest that a loop makes up for.
-const maxStint = 5 * time.Millisecond
-
-func (y *yielder) yield() {
-	if time.Until(y.next) > 0 {
-		return
-	}
-	left := time.Now()
-	runtime.Gosched()
-	away := time.Since(left)
-	y.next = left.Add(away + min(away, maxStint))
 }
 
 // take serves one socket, and reports whether the caller still runs the loop.
