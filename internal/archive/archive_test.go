@@ -56,7 +56,7 @@ func (c *contents) write(t testing.TB) []byte {
 }
 
 func read(data []byte) (*contents, error) {
-	r, err := NewReader(bytes.NewReader(data), limit, new(Budget).Open())
+	r, err := NewReader(bytes.NewReader(data), limit, new(Budget).Open(0))
 	if err != nil {
 		return nil, err
 	}

@@ -173,7 +173,7 @@ func (a *Reader) entry(e *Message) error {
 	if name > maxName || header > limit || payload > limit-header {
 		return fmt.Errorf("the entry after sequence %d is larger than the limit of %d bytes: %s, unless the archive is damaged", a.lastSeq, limit, remedy)
 	}
-	if seq == 0 {
+	if seq == 0 { // the bytes count before they are read, and what they make before it is decoded
 		if err := a.memory.take(int64(header + payload)); err != nil {
 			return err
 		}
@@ -182,6 +182,12 @@ func (a *Reader) entry(e *Message) error {
 	b := a.peek(whole)
 	if len(b) < whole {
 		return a.short()
+	}
+	if seq == 0 {
+		text := b[size+int(name) : whole]
+		if err := cmp.Or(checkJSON(b[size:][:name], text), a.memory.take(weigh(text)-int64(len(text)))); err != nil {
+			return err
+		}
 	}
 	a.at += whole
 	b = b[size:whole]

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"runtime"
 	"time"
@@ -17,9 +16,8 @@ const blockSize = 256 << 10
 
 // Writer writes an archive. It must be closed.
 type Writer struct {
-	s2        *s2.Writer
-	buf       []byte
-	described int // bytes of JSON
+	s2  *s2.Writer
+	buf []byte
 }
 
 // NewWriter starts an archive, and counts the consumers into its state. It
@@ -42,8 +40,8 @@ func writeJSON[T any](a *Writer, name string, v *T, now time.Time) error {
 	if err != nil {
 		return err
 	}
-	if a.described += len(text); len(text) > maxJSON || a.described > maxAllJSON {
-		return fmt.Errorf("%s is too large to be restored: a consumer may take %d MiB, and all of them %d; back the stream up without its consumers", name, maxJSON>>20, maxAllJSON>>20)
+	if err := checkJSON([]byte(name), text); err != nil {
+		return err
 	}
 	return a.Write(&Message{Time: now.UnixNano(), Subject: []byte(name), Payload: text})
 }

@@ -227,7 +227,7 @@ func (rs *restore) load(r *request, from io.Reader) error {
 	if err := h.commit(func(b *stream.Batch) { b.BeginRestore(*entry.Config) }).Err; err != nil {
 		return err
 	}
-	memory := h.service.restores.Open()
+	memory := h.service.restores.Open(h.service.settings.Load().MaxMemory / 8)
 	defer memory.Close()
 	a, err := archive.NewReader(from, int(h.service.maxPayload.Load())+headerRoom, memory)
 	if err != nil {

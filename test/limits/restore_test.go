@@ -44,7 +44,10 @@ func TestArchives(t *testing.T) {
 		"wide gap":      {start: state(0) + entry("S.a", 1, 0, "") + entry("S.a", 1<<61, 0, ""), capMiB: 100, want: `"messages":2,`},
 		"deep state":    {start: described("state.json", strings.Repeat("[", 10*mib)), capMiB: 150, want: "damaged"},
 		"many deletions": {
-			start: described("state.json", `{"deleted":[`+strings.Repeat("0,", 16*mib)+`0]}`), capMiB: 250, want: `"messages":0,`,
+			start: described("state.json", `{"deleted":[`+strings.Repeat("0,", 8*mib)+`0]}`), capMiB: 200, want: `"messages":0,`,
+		},
+		"many filters": {
+			start: state(1) + consumer(0, `,"filter_subjects":[`+strings.Repeat(`"",`, 12*mib)+`""]`), capMiB: 300, want: "holds too much",
 		},
 		"endless consumers": {
 			start: state(1 << 40), count: 5000, capMiB: 600, want: "more than 192 MiB",
@@ -65,7 +68,7 @@ func TestArchives(t *testing.T) {
 			_, _ = w.Write([]byte(entry("", 0, 0, "")))
 			must(t, w.Close())
 
-			s := serve(t, c.capMiB, "jetstream { store_dir: data, max_file_store: 100MB }")
+			s := serve(t, c.capMiB, "jetstream { store_dir: data, max_file_store: 100MB, max_memory_store: 1GB }")
 			reply, err := s.Request("$JS.API.STREAM.RESTORE.S", []byte(`{"config":{"name":"S","subjects":["S.>"]}}`), patience)
 			must(t, err)
 			to := submatch(`"deliver_subject":"(.*?)"`, reply.Data)
