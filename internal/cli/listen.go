@@ -7,6 +7,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
+
+	"github.com/dotbus/dotbus/internal/schema"
+	"github.com/dotbus/dotbus/internal/subject"
 )
 
 // listener is what sub and reply share: subscriptions that outlast a server's restart.
@@ -29,6 +32,9 @@ func (a *app) listen(ctx context.Context, l *listener, patterns []string, start 
 	for _, pattern := range patterns {
 		if err := checkPattern(pattern); err != nil {
 			return err
+		}
+		if better := schema.ForeignWildcard(pattern); subject.ValidPattern(better) {
+			remark("%s matches only itself: a wildcard is a whole token * or a final >. Did you mean '%s'?", pattern, better)
 		}
 	}
 	l.single = l.count == 1

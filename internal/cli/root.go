@@ -6,6 +6,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -135,6 +136,13 @@ func parentCommand(name, short string, children ...*cobra.Command) *cobra.Comman
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
+	// The flags of a command that does not exist are not to blame.
+	cmd.SetFlagErrorFunc(func(ran *cobra.Command, err error) error {
+		if ran == cmd {
+			return cmp.Or(cmd.ValidateArgs(cmd.Flags().Args()), err)
+		}
+		return err
+	})
 	cmd.AddCommand(children...)
 	return cmd
 }

@@ -33,7 +33,7 @@ func (l *linter) checkSubject(u Use) bool {
 		return true
 	}
 	count := subject.CountTokens(u.Subject)
-	if better := foreignWildcard(u.Subject); better != "" && !u.Role.sends() {
+	if better := ForeignWildcard(u.Subject); better != "" && !u.Role.sends() {
 		if !subject.ValidPattern(better) {
 			better = ""
 		}
@@ -68,8 +68,8 @@ func tidy(u Use) string {
 	return mended
 }
 
-// foreignWildcard returns s with the wildcards of other brokers made ours, or "" if it has none.
-func foreignWildcard(s string) string {
+// ForeignWildcard returns s with the wildcards of other brokers made ours, or "" if it has none.
+func ForeignWildcard(s string) string {
 	if !strings.ContainsAny(s, "#+*>") {
 		return ""
 	}

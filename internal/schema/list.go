@@ -35,7 +35,7 @@ func (d *Design) AddList(file, text string) error {
 		word, rest, _ := strings.Cut(line, ":")
 		if role, named := roleNames[strings.ToLower(strings.TrimSpace(word))]; named && rest != "" {
 			use.Role, use.Subject = role, strings.TrimSpace(rest)
-		} else if subject.HasWildcard(line) || foreignWildcard(line) != "" {
+		} else if subject.HasWildcard(line) || ForeignWildcard(line) != "" {
 			use.Role = Subscribe
 		}
 		if use.Role == Store {
