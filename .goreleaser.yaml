@@ -37,7 +37,7 @@ nfpms:
     license: Apache-2.0
     section: net
     priority: optional
-    dependencies: [adduser, init-system-helpers]
+    dependencies: [adduser, init-system-helpers (>= 1.54~)]
     mtime: "{{ .CommitDate }}"
     contents:
       - { src: deploy/debian/dotbus.conf, dst: /etc/dotbus/dotbus.conf, type: config }
