@@ -150,8 +150,8 @@ func TestSecureDeleteIsFinishedAfterACrashAtAnyStep(t *testing.T) {
 			fs := start.Crash(nil)
 			n := startSingle(t, fs)
 			c := n.open(testGroup, Spec{})
-			fs.CutPowerAfter(writes)
 			cut := fs.Writes() + writes
+			fs.CutPowerAfter(writes)
 			_, err := n.try(c, func(b *stream.Batch) { b.DeleteMsg(seq, true) })
 			eventually(t, "the power is off, or all is done", func() bool {
 				whole = erased(n, fs)

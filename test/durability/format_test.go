@@ -22,7 +22,7 @@ import (
 
 // Once a format is released its sample must never be written again: a change
 // that stops it from opening stops users' data from opening.
-var update = flag.Bool("update", false, "write the sample of the current format afresh")
+var newSample = flag.String("sample", "", "write a sample of the current format to this `directory`, which must not exist")
 
 const sampleDir = "testdata/format-1"
 
@@ -66,18 +66,18 @@ func writeSample(t *testing.T) {
 	for _, released := range journal[:len(journal)-1] {
 		delete(files, released)
 	}
-	s.must(os.RemoveAll(sampleDir))
+	s.must(os.Mkdir(*newSample, 0o755))
 	for name, data := range files {
 		if strings.HasPrefix(name, "journal/") { // without the zeros ahead of the last frame
 			data = data[:(len(bytes.TrimRight(data, "\x00"))+4095)&^4095]
 		}
-		name = filepath.Join(sampleDir, name)
+		name = filepath.Join(*newSample, name)
 		s.must(errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, data, 0o644)))
 	}
 }
 
 func TestFormat1Opens(t *testing.T) {
-	if *update {
+	if *newSample != "" {
 		writeSample(t)
 	}
 	files, sample := map[string][]byte{}, os.DirFS(sampleDir)
