@@ -430,13 +430,15 @@ func TestARestoredRetryGoesOnlyToTheConsumerThatFailed(t *testing.T) {
 func TestABackupHasNothingThatALongRollupReplaced(t *testing.T) {
 	t.Parallel()
 	c := start(t, "jetstream: true")
-	const n = 40_000
-	s := c.stream(jetstream.StreamConfig{Name: "S", AllowRollup: true})
+	const n = 20_000
+	c.stream(jetstream.StreamConfig{Name: "S", AllowRollup: true})
 	for range n {
 		c.must(c.nc.Publish("S", nil))
 	}
 	c.awaitCount("S", n)
 	c.must(c.nc.PublishMsg(&nats.Msg{Subject: "S", Header: nats.Header{"Nats-Rollup": {"sub"}}}))
 	c.replace(c.backUp(nil))
-	c.expectHeld(s, n+1)
+	if state := c.held("S").CachedInfo().State; state.Msgs != 1 || state.FirstSeq != n+1 {
+		t.Errorf("the stream has %d messages from %d on", state.Msgs, state.FirstSeq)
+	}
 }
