@@ -113,6 +113,9 @@ func (c *Consumer) choose(ch *choice) (m index.Ref, stop Stop, found bool) {
 		case c.order == nil:
 			return m, stop, true
 		default:
+			if c.view.selection == nil && c.order.cold() {
+				c.order.warmFrom(m.Seq())
+			}
 			if ch.key = c.order.keyOf(m); ch.key.idle() {
 				return m, stop, true
 			}

@@ -29,7 +29,8 @@ type order struct {
 	tidyAt int
 	parked uint64
 	// recent finds a key by a subject's number, without the cache misses of reading and hashing its name.
-	recent []recentKey
+	recent     []recentKey
+	warmedFrom uint64
 
 	ready    flat.Heap // the heads of keys that are ready; some are out of date
 	numReady int
@@ -89,14 +90,19 @@ func (o *order) keyName(subject []byte) []byte {
 // find returns m's key, or nil if that is idle and forgotten.
 func (o *order) find(m index.Ref) *key {
 	msgs, subject := &o.c.stream.msgs, m.Subject()
-	if len(o.recent) <= len(o.keys) && len(o.recent) < maxRecent {
-		o.recent = make([]recentKey, min(1<<bits.Len(uint(len(o.keys))), maxRecent))
-	}
-	r := &o.recent[int(subject)&(len(o.recent)-1)]
+	r := o.slot(subject)
 	if r.key == nil || r.subject != subject || r.edition != msgs.Edition() {
 		*r = recentKey{o.keys[string(o.keyName(msgs.Name(subject)))], subject, msgs.Edition()}
 	}
 	return r.key
+}
+
+// slot returns the subject's place in recent, which grows with the keys.
+func (o *order) slot(subject index.SubjectID) *recentKey {
+	if len(o.recent) <= len(o.keys) && len(o.recent) < maxRecent {
+		o.recent = make([]recentKey, min(1<<bits.Len(uint(len(o.keys))), maxRecent))
+	}
+	return &o.recent[int(subject)&(len(o.recent)-1)]
 }
 
 // keyOf returns m's key. An idle one is valid until the next call.

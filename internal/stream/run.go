@@ -14,6 +14,7 @@ type decoder struct {
 	payloads flat.Reader
 	local    bool
 	warmed   int // publishes to come for which the index is in cache
+	warmAcks int // the same, for acknowledgements and their keys
 }
 
 func (d *decoder) ok() bool { return d.Err() == nil }
@@ -139,6 +140,10 @@ func (s *State) runOnConsumer(d *decoder, out *Outcome) {
 	switch out.Op {
 	case OpAck:
 		if seq := d.Number(); s.target(d, out) {
+			if o := s.recent.order; o != nil && d.warmAcks == 0 && o.cold() {
+				d.warmAcks = o.warmAcks(seq, *d)
+			}
+			d.warmAcks = max(d.warmAcks-1, 0)
 			s.recent.ack(seq)
 		}
 	case OpDeliver:
