@@ -23,7 +23,7 @@ func (a *app) migrateCutoverCommand() *cobra.Command {
 		Long: `Show for each queue what still publishes, consumes or waits on RabbitMQ. That changes nothing.
 
 --move empties a queue into its consumer on dotbus, leaving out what the bridge has copied already.
---remove deletes the bridge's own queues, consumers and ledger. None of your queues, exchanges or
+--remove deletes the bridge's own queues, exchanges, consumers and ledger. None of your queues, exchanges or
 bindings is ever deleted.`,
 		Args: argsFromUse,
 	}

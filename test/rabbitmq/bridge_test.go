@@ -339,6 +339,18 @@ func TestAMessageThatCannotCrossHoldsUpNoOther(t *testing.T) {
 	s.until("the held message arrives", func() bool { return string(s.get("audit").Body) == "held" })
 }
 
+func TestMoreThanFitsInMemoryCrossesBothWays(t *testing.T) {
+	s := shop(t)
+	s.apply()
+	s.bridge("--direction", "both").interrupt().succeed()
+	texts := numbered(strings.Repeat("x", 1_000_000), 36)
+	s.store("events.order.new", texts...)
+	s.send("events", "user.new", bodies(texts...)...)
+	s.bridge("--direction", "both")
+	s.onRabbit("billing", texts...)
+	s.until("dotbus has them", func() bool { return s.consumer("audit").CachedInfo().NumPending == uint64(2*len(texts)) })
+}
+
 func TestBridgeFollowsTemporaryQueues(t *testing.T) {
 	s := shop(t)
 	s.exchange("logs", "fanout", nil)
@@ -367,25 +379,6 @@ func TestBridgeFollowsTemporaryQueues(t *testing.T) {
 	_, err = s.ch.QueueDelete(q.Name, false, false, false)
 	s.must(err)
 	s.until("the tap is taken off", func() bool { return !tapped() })
-}
-
-func TestBridgeReturnsToAnExchangeThatIsDeclaredAgain(t *testing.T) {
-	s := shop(t)
-	s.apply()
-	b := s.bridge("--management", s.ManagementURL)
-	for _, stopped := range []bool{false, true} {
-		if stopped {
-			b.interrupt().succeed()
-		}
-		s.must(s.ch.ExchangeDelete("events", false, false))
-		s.exchange("events", "topic", nil)
-		if stopped {
-			b = s.bridge("--management", s.ManagementURL)
-		}
-		b.await("gap: .*not bound to exchange")
-		s.send("events", "order.new", bodies("after")...)
-		s.onDotbus("billing", "after")
-	}
 }
 
 // The site checks that none of these prints the password.

@@ -44,14 +44,18 @@ func BenchmarkBridge(b *testing.B) {
 	// consume returns a function that waits for the last message.
 	consume := func() (wait func()) {
 		ch, done := s.Channel(), make(chan struct{})
-		s.must(ch.Qos(1024, 0, false))
+		s.must(ch.Qos(4096, 0, false))
 		deliveries, err := ch.Consume(bridge.TapQueue, "", false, false, false, false, nil)
 		s.must(err)
 		go func() {
 			defer close(done)
 			defer ch.Close()
-			for i := range b.N {
-				if d := <-deliveries; i%256 == 255 || i == b.N-1 {
+			for got := 0; got < b.N; {
+				d := <-deliveries
+				if len(d.Body) > 0 { // or it is the bridge's seal
+					got++
+				}
+				if got%256 == 0 || got == b.N {
 					_ = d.Ack(true)
 				}
 			}
@@ -63,13 +67,14 @@ func BenchmarkBridge(b *testing.B) {
 	}
 
 	publish()
-	rate("backlog-bare/s", func() { consume()() })
-	publish()
 	var running *command
 	rate("backlog-bridge/s", func() {
 		running = s.bridge(direct...)
 		stored(1)
 	})
+	used := running.interrupt().succeed().cmd.ProcessState
+	b.ReportMetric(float64((used.UserTime()+used.SystemTime()).Microseconds())/float64(b.N), "bridge-cpu-us/msg")
+	running = s.bridge(direct...)
 	rate("live-bridge/s", func() {
 		publish()
 		published := time.Now()
@@ -77,6 +82,8 @@ func BenchmarkBridge(b *testing.B) {
 		b.ReportMetric(float64(time.Since(published).Milliseconds()), "live-lag-ms") // which grows with the count if it falls behind
 	})
 	running.interrupt().succeed()
+	publish()
+	rate("backlog-bare/s", func() { consume()() })
 	rate("live-bare/s", func() {
 		wait := consume()
 		publish()

@@ -63,11 +63,14 @@ const (
 	// It covers two syncs, the stream's and the ledger's, with enough to spare that RabbitMQ need not pause.
 	window    = 4096
 	batchSize = 512
+	// windowBytes bounds the messages in memory from each source: the tap, each moved queue, the answers
+	// to calls, all streams together, and all that no stream takes.
+	windowBytes = 32 << 20
 
 	firstPause, longestPause = 100 * time.Millisecond, 5 * time.Second
 	// upkeepEvery is how often gaps and new bindings are looked for.
 	upkeepEvery = 2 * time.Second
-	// rebindEvery is how often the tap is bound afresh when there is no management API to say that it must be.
+	// rebindEvery is how often the tap is bound afresh to an exchange that neither a witness nor the management API watches.
 	rebindEvery = time.Minute
 	reportEvery = 10 * time.Second
 	// stopLimit is how long a bridge that is told to stop waits for what is on its way.
@@ -83,6 +86,7 @@ type bridge struct {
 
 	toDotbus, toRabbit, requests, refused, gaps atomic.Int64
 	warned                                      sync.Map // the time at which each warning was last given
+	outsized                                    sync.Map // the streams that hold a message above max_payload
 	missed                                      sync.Map // each stream's count of messages that its limits took from the bridge
 }
 
@@ -144,13 +148,14 @@ func (b *bridge) warn(message, about string, err error) {
 type session struct {
 	*bridge
 	// All publishing is on sender. When RabbitMQ is short of memory or disk it stops reading from a
-	// connection that publishes, and the acknowledgements that empty the tap must still reach it.
+	// connection that publishes, and the rest of the work must go on. Each consumer has an intake.
 	conn, sender *amqp.Connection
 	nc           *nats.Conn
 	js           jetstream.JetStream
 	ledger       *ledger.Ledger
 	// looking is held while the evidence of a gap is neither in its queue nor in the ledger.
 	looking sync.Mutex
+	intakes []*rabbit.Intake
 
 	ctx  context.Context
 	fail context.CancelCauseFunc
@@ -186,6 +191,7 @@ func (b *bridge) watchBlocks(blocks <-chan amqp.Blocking) {
 func (s *session) run(ctx context.Context) error {
 	s.ctx, s.fail = context.WithCancelCause(ctx)
 	defer s.fail(nil)
+	defer s.closeIntakes()
 	var stopTaking context.CancelFunc
 	s.taking, stopTaking = context.WithCancel(s.ctx)
 	defer stopTaking()
@@ -261,20 +267,33 @@ func (s *session) every(d time.Duration, work func() error) {
 	})
 }
 
+func (s *session) newIntake() (*rabbit.Intake, error) {
+	in, err := s.Rabbit.NewIntake(windowBytes, s.fail)
+	if err == nil {
+		s.intakes = append(s.intakes, in)
+		context.AfterFunc(s.ctx, in.Close) // which frees any call that is waiting
+	}
+	return in, err
+}
+
+func (s *session) closeIntakes() {
+	var closing sync.WaitGroup
+	for _, in := range s.intakes {
+		closing.Go(in.Close)
+	}
+	closing.Wait()
+}
+
 // consume hands a queue's deliveries to work in batches. When the bridge is told to stop, it finishes
 // those that RabbitMQ has sent, so that none comes a second time.
-// The channel is closed after the last batch.
-func (s *session) consume(queue string, prefetch int, exclusive bool, work func([]amqp.Delivery) error) (<-chan struct{}, error) {
-	ch, err := s.conn.Channel()
-	if err != nil {
-		return nil, err
-	}
-	deliveries, err := rabbit.Consume(ch, queue, prefetch, exclusive)
+// The channel is closed after the last batch. It is for work to release what it is given.
+func (s *session) consume(in *rabbit.Intake, queue string, prefetch int, exclusive bool, work func([]amqp.Delivery) error) (<-chan struct{}, error) {
+	deliveries, err := in.Consume(queue, prefetch, exclusive)
 	if err != nil {
 		return nil, err
 	}
 	ended := make(chan struct{})
-	context.AfterFunc(s.taking, func() { rabbit.StopConsuming(ch) })
+	context.AfterFunc(s.taking, func() { rabbit.StopConsuming(in.Channel) })
 	s.loop(func() error {
 		defer close(ended)
 		batch := make([]amqp.Delivery, 0, batchSize)
@@ -288,9 +307,11 @@ func (s *session) consume(queue string, prefetch int, exclusive bool, work func(
 				} else if !open {
 					return fmt.Errorf("RabbitMQ has stopped delivering from queue %s", queue)
 				}
-				if err := work(rabbit.Gather(append(batch, d), deliveries)); err != nil {
+				gathered := rabbit.Gather(append(batch, d), deliveries)
+				if err := work(gathered); err != nil {
 					return err
 				}
+				clear(gathered)
 			}
 		}
 	})

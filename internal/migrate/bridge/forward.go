@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -20,6 +21,7 @@ type forwarder struct {
 	*session
 	// keeping is the channel to the queue of refused messages.
 	keeping *amqp.Channel
+	sealer  *sealer
 	flights chan *flight
 	// unheard is the reply subject of a copied request. Its caller is answered by the service on RabbitMQ.
 	unheard string
@@ -38,8 +40,8 @@ func (s *session) startForward(replicas int) error {
 	if s.ledger, err = ledger.Open(s.ctx, s.js); err != nil {
 		return err
 	}
-	resumed := s.ledger != nil && existed
-	if s.ledger != nil && !existed {
+	first, resumed, gapsBefore := s.ledger == nil, s.ledger != nil && existed, s.gaps.Load()
+	if !first && !existed {
 		if err := s.noteGap(ledger.Gap{Until: time.Now(), Cause: "the bridge's queue was deleted"}, 0); err != nil {
 			return err
 		}
@@ -47,34 +49,74 @@ func (s *session) startForward(replicas int) error {
 	if err := s.declareQueues(); err != nil {
 		return err
 	}
-	if s.ledger == nil {
+	if first {
 		if s.ledger, err = ledger.Create(s.ctx, s.js, replicas); err != nil {
 			return err
 		}
 	}
-	f, t := &forwarder{session: s, unheard: s.nc.NewInbox(), flights: make(chan *flight, window)}, &tap{session: s, bound: map[string]bool{}, cutOff: map[string]bool{}, rebound: time.Now()}
-	if resumed && s.Management != nil { // so that it is noticed if an exchange has lost the tap meanwhile
-		neverMoved := func(name string) bool { q := s.router.Queue(name); return q != nil && !q.RPC }
-		for _, b := range route.Taps(s.Vhost.Exchanges, s.Vhost.Bindings, neverMoved) {
-			t.bound[b.String()] = true
+	seal, err := s.ledger.LastSeal(s.ctx)
+	if err = cmp.Or(err, s.lookForGap(0)); err != nil {
+		return err
+	}
+	if s.gaps.Load() > gapsBefore { // its loss would tell nothing new
+		seal = ""
+	} else if seal == "" && !first {
+		if err := s.ledger.Doubt(s.ctx, q.Messages); err != nil {
+			return err
 		}
 	}
+	t := s.newTap(resumed)
+	f := &forwarder{session: s, unheard: s.nc.NewInbox(), flights: make(chan *flight, window)}
 	if f.keeping, err = rabbit.Confirming(s.sender); err != nil {
 		return err
 	}
-	if err := errors.Join(s.lookForGap(0), t.bind(), f.retryRefused()); err != nil {
+	if err := t.bind(!resumed); err != nil {
 		return err
 	}
-	ended, err := s.consume(TapQueue, window, true, f.send)
+	if err := f.startReading(seal); err != nil {
+		return err
+	}
+	s.every(upkeepEvery, func() error { return errors.Join(s.lookForGap(window), t.bind(false)) })
+	s.loop(func() error {
+		for wait := time.Duration(0); sleep(s.taking, wait); wait = holdFor {
+			if err := f.retryRefused(); err != nil && s.taking.Err() == nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return nil
+}
+
+// startReading expects the seal in the tap, unless it is "".
+func (f *forwarder) startReading(seal string) error {
+	in, err := f.newIntake()
+	if err != nil {
+		return err
+	}
+	if f.sealer, err = f.newSealer(in, seal); err != nil {
+		return err
+	}
+	ended, err := f.consume(in, TapQueue, window, true, f.send)
 	if rabbit.Refused(err, amqp.AccessRefused) && strings.Contains(err.Error(), "exclusive use") {
 		return errStandby
 	} else if err != nil {
 		return err
 	}
-	s.loop(func() error { return f.settleUntil(ended) })
-	s.every(upkeepEvery, func() error { return errors.Join(s.lookForGap(window), t.bind()) })
-	s.every(holdFor, f.retryRefused)
-	return nil
+	f.loop(func() error { return f.settleUntil(ended) })
+	sealed := make(chan struct{}, 1)
+	f.loop(func() error {
+		if err := f.sealer.run(sealed); f.taking.Err() == nil {
+			return err
+		}
+		return nil
+	})
+	select {
+	case <-sealed:
+	case <-time.After(stopLimit): // RabbitMQ is blocking its publishers
+	case <-f.taking.Done():
+	}
+	return context.Cause(f.ctx)
 }
 
 // A crossing is a message on its way to dotbus.
@@ -92,18 +134,24 @@ type flight struct {
 	owners    []*crossing // of each of stored
 	storing
 	markers []string
-	last    amqp.Delivery
+	lastTag uint64
+	size    int
 }
 
 // send starts a batch on its way, so that the next is read while this one is synced.
 func (f *forwarder) send(batch []amqp.Delivery) error {
-	fl := &flight{last: batch[len(batch)-1]}
+	last := &batch[len(batch)-1]
+	fl, hadMessages := &flight{lastTag: last.DeliveryTag}, false
 	for i := range batch {
 		d := &batch[i]
-		if d.Exchange == "" && d.Type == MarkerType {
+		fl.size += rabbit.Size(d)
+		if f.sealer.saw(d); ofType(d, sealType) {
+			continue
+		} else if ofType(d, MarkerType) {
 			fl.markers = append(fl.markers, d.MessageId)
 			continue
 		}
+		hadMessages = true
 		c := &crossing{Message: route.Read(d), redelivered: d.Redelivered, traced: d.Exchange == route.Firehose, retry: route.Wrapped(d)}
 		subjects := f.router.Subjects(c.Message)
 		if len(subjects) > 0 {
@@ -119,21 +167,31 @@ func (f *forwarder) send(batch []amqp.Delivery) error {
 			}
 		}
 	}
+	f.sealer.sawBatch(last, hadMessages)
 	fl.storing = startStoring(f.js, fl.stored)
 	f.flights <- fl // there is room for all that may be unacknowledged
 	return nil
 }
 
+// flushEvery is the longest that an acknowledgement waits behind a seal.
+const flushEvery = 200 * time.Millisecond
+
 func (f *forwarder) settleUntil(ended <-chan struct{}) error {
+	tick := time.NewTicker(flushEvery)
+	defer tick.Stop()
 	for flights := make([]*flight, 0, window); f.ctx.Err() == nil; {
 		select {
 		case fl := <-f.flights:
 			if err := f.settle(rabbit.Gather(append(flights, fl), f.flights)); err != nil {
 				return err
 			}
+		case <-tick.C:
+			if err := f.sealer.acks.flush(); err != nil {
+				return err
+			}
 		case <-ended:
 			if len(f.flights) == 0 {
-				return nil
+				return f.sealer.acks.flush()
 			}
 		}
 	}
@@ -146,11 +204,13 @@ func (f *forwarder) settle(flights []*flight) error {
 	defer clear(flights)
 	var crossings []*crossing
 	var markers []string
+	size := 0
 	for _, fl := range flights {
 		if err := f.store(fl); err != nil {
 			return err
 		}
 		crossings, markers = append(crossings, fl.crossings...), append(markers, fl.markers...)
+		size += fl.size
 	}
 	// The ledger's answer also shows that dotbus has read the messages that no stream takes.
 	if err := f.record(crossings); err != nil {
@@ -164,7 +224,8 @@ func (f *forwarder) settle(flights []*flight) error {
 			return err
 		}
 	}
-	return flights[len(flights)-1].last.Ack(true)
+	f.sealer.intake.Release(size)
+	return f.sealer.acks.settle(flights[len(flights)-1].lastTag)
 }
 
 func (f *forwarder) broadcast(m *nats.Msg, request bool) error {
@@ -203,7 +264,7 @@ func (f *forwarder) store(fl *flight) error {
 	}
 }
 
-// record notes each message in the ledger. That includes the refused ones, which the bridge keeps and will deliver.
+// record notes each message in the ledger, and keeps the refused ones.
 func (f *forwarder) record(crossings []*crossing) error {
 	var copied ledger.Batch
 	var kept []amqp.Publishing
@@ -219,6 +280,8 @@ func (f *forwarder) record(crossings []*crossing) error {
 		}
 		switch {
 		case c.retry:
+		case c.refusal != nil:
+			copied.Refused = append(copied.Refused, c.Fingerprint())
 		case c.traced:
 			copied.Traced = append(copied.Traced, c.Fingerprint())
 		case c.redelivered:
@@ -251,7 +314,7 @@ func (f *forwarder) retryRefused() error {
 		return err
 	}
 	defer ch.Close()
-	return rabbit.Take(ch, RefusedQueue, q.Messages, func(batch []amqp.Delivery) error {
+	return rabbit.TakeSingly(ch, RefusedQueue, q.Messages, func(batch []amqp.Delivery) error {
 		if f.taking.Err() != nil {
 			return context.Cause(f.taking)
 		}

@@ -5,11 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/dotbus/dotbus/internal/jsapi"
 	"github.com/dotbus/dotbus/internal/migrate/naming"
@@ -94,10 +97,25 @@ func (s *session) fits(m route.Message) error {
 // propertiesSize is the most that a frame's envelope and a message's properties take.
 const propertiesSize = 2400
 
+// messageSize is about the memory that an empty message takes.
+const messageSize = 512
+
+// weight is a message's share of [windowBytes]. One that is larger takes it all.
+func weight(h nats.Header, body []byte) int64 {
+	size := messageSize + len(body)
+	for name, values := range h {
+		for _, value := range values {
+			size += len(name) + len(value)
+		}
+	}
+	return int64(min(size, windowBytes))
+}
+
 func (s *session) startReverse() error {
+	room := semaphore.NewWeighted(windowBytes)
 	for _, stream := range s.Vhost.Streams {
 		if filters := route.Published(stream); len(filters) > 0 {
-			if err := s.startStream(stream, filters); err != nil {
+			if err := s.startStream(stream, filters, room); err != nil {
 				return fmt.Errorf("stream %s: %w", stream.Name, err)
 			}
 		}
@@ -105,7 +123,7 @@ func (s *session) startReverse() error {
 	return s.startCalling()
 }
 
-func (s *session) startStream(stream plan.Stream, filters []string) error {
+func (s *session) startStream(stream plan.Stream, filters []string, room *semaphore.Weighted) error {
 	config := jetstream.ConsumerConfig{
 		Durable: Consumer, Description: "Copies to RabbitMQ", DeliverPolicy: jetstream.DeliverNewPolicy, MaxAckPending: -1,
 		AckWait:  time.Hour, // RabbitMQ may block its publishers for long, and a bridge that dies is noticed sooner
@@ -119,12 +137,22 @@ func (s *session) startStream(stream plan.Stream, filters []string) error {
 		return err
 	}
 	arrived := make(chan jetstream.Msg, batchSize)
+	// A pull has room for the largest message, with its subjects. The library has up to three under way.
+	pullCount, pullBytes := batchSize/2, int(s.nc.MaxPayload())+64<<10
+	if _, outsized := s.outsized.Load(stream.Name); outsized {
+		pullCount, pullBytes = 1, math.MaxInt32
+	}
+	var received, passed atomic.Int64
 	pulling, err := consumer.Consume(func(m jetstream.Msg) {
+		received.Add(1)
+		if room.Acquire(s.ctx, weight(m.Headers(), m.Data())) != nil {
+			return
+		}
 		select {
 		case arrived <- m:
 		case <-s.ctx.Done():
 		}
-	}, jetstream.PullMaxMessages(batchSize/2))
+	}, jetstream.PullMaxMessagesWithBytesLimit(pullCount, pullBytes))
 	if err != nil {
 		return err
 	}
@@ -134,9 +162,15 @@ func (s *session) startStream(stream plan.Stream, filters []string) error {
 		for ended := pulling.Closed(); ; {
 			select {
 			case m := <-arrived:
-				if err := s.sendBack(out, rabbit.Gather(append(batch, m), arrived)); err != nil {
+				gathered := rabbit.Gather(append(batch, m), arrived)
+				if err := s.sendBack(out, gathered); err != nil {
 					return err
 				}
+				for _, m := range gathered {
+					room.Release(weight(m.Headers(), m.Data()))
+				}
+				passed.Add(int64(len(gathered)))
+				clear(gathered)
 			case <-taking:
 				taking = nil
 				pulling.Drain()
@@ -152,10 +186,31 @@ func (s *session) startStream(stream plan.Stream, filters []string) error {
 			}
 		}
 	})
+	if pullCount > 1 {
+		s.every(holdFor, s.watchForOutsized(consumer, &received, &passed))
+	}
 	if stream.MaxAge > 0 || stream.MaxMsgs > 0 || stream.MaxBytes > 0 {
 		s.every(upkeepEvery, func() error { return s.lookForMissed(stream.Name) })
 	}
 	return nil
+}
+
+// watchForOutsized returns a check that fails when messages wait and none comes. One that was stored under a
+// higher max_payload does not fit in a pull, so the next session pulls singly, and whatever the size.
+func (s *session) watchForOutsized(consumer jetstream.Consumer, received, passed *atomic.Int64) func() error {
+	idleAt := int64(-1)
+	return func() error {
+		info, err := consumer.Info(s.taking)
+		count := received.Load()
+		if err != nil || info.NumPending == 0 || count != passed.Load() {
+			count = -1
+		} else if count == idleAt {
+			s.outsized.Store(info.Stream, true)
+			return fmt.Errorf("stream %s delivers nothing, and may hold a message above max_payload", info.Stream)
+		}
+		idleAt = count
+		return nil
+	}
 }
 
 // lookForMissed reports what a stream's limits removed before RabbitMQ had it.

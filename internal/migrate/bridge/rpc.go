@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nuid"
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/dotbus/dotbus/internal/migrate/codec"
 	"github.com/dotbus/dotbus/internal/migrate/plan"
@@ -24,6 +25,8 @@ const (
 	openRequests, openCalls = 256, 1 << 16
 	// noticeWait is how long a message that wants no answer is held, in case dotbus says that nobody heard it.
 	noticeWait = time.Second
+
+	notCopied = "a message that no stream holds was not copied to RabbitMQ"
 )
 
 // startAnswering makes the bridge a worker of an RPC queue, which passes each request to the service
@@ -38,9 +41,16 @@ func (s *session) startAnswering(q *plan.Queue) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.consume(q.Name, openRequests, false, func(batch []amqp.Delivery) error {
+	in, err := s.newIntake()
+	if err != nil {
+		return err
+	}
+	_, err = s.consume(in, q.Name, openRequests, false, func(batch []amqp.Delivery) error {
 		for _, d := range batch {
-			s.loop(func() error { return s.answer(ch, q, &d) })
+			s.loop(func() error {
+				defer in.Release(rabbit.Size(&d))
+				return s.answer(ch, q, &d)
+			})
 		}
 		return nil
 	})
@@ -98,6 +108,7 @@ func (s *session) ask(request *nats.Msg, patience time.Duration) (*nats.Msg, err
 type caller struct {
 	*session
 	replyQueue string
+	replies    *rabbit.Intake
 
 	mu    sync.Mutex
 	last  uint64
@@ -109,22 +120,31 @@ type call struct {
 	deadline             time.Time
 }
 
-func (s *session) startCalling() error {
+func (s *session) startCalling() (err error) {
 	c := &caller{session: s, replyQueue: route.Prefix + ".replies." + nuid.Next(), calls: map[string]call{}}
-	err := rabbit.Try(s.conn, func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclare(c.replyQueue, false, false, true, false, route.Bounded(openCalls, s.Tap.Bytes, route.Nowhere))
-		return err
-	})
-	if err != nil {
+	if c.replies, err = s.newIntake(); err != nil {
 		return err
 	}
-	if _, err := s.consume(c.replyQueue, window, true, c.bringBack); err != nil {
+	if _, err := c.replies.Channel.QueueDeclare(c.replyQueue, false, false, true, false, route.Bounded(openCalls, s.Tap.Bytes, route.Nowhere)); err != nil {
 		return err
 	}
-	heard := make(chan *nats.Msg, openCalls)
+	if _, err := s.consume(c.replies, c.replyQueue, window, true, c.bringBack); err != nil {
+		return err
+	}
+	heard, room := make(chan *nats.Msg, windowBytes/messageSize), semaphore.NewWeighted(windowBytes)
+	hear := func(m *nats.Msg) {
+		switch {
+		case c.router.Stored(m.Subject) || c.router.Answered(m.Subject):
+		case room.TryAcquire(weight(m.Header, m.Data)):
+			heard <- m
+		default:
+			c.refused.Add(1)
+			c.warn(notCopied, m.Subject, errors.New("too many are waiting for it"))
+		}
+	}
 	for _, pattern := range route.Unstored(s.Vhost) {
 		// In a group, so that a second bridge does not double them.
-		if _, err := s.nc.ChanQueueSubscribe(pattern, Consumer, heard); err != nil {
+		if _, err := s.nc.QueueSubscribe(pattern, Consumer, hear); err != nil {
 			return err
 		}
 	}
@@ -133,7 +153,12 @@ func (s *session) startCalling() error {
 		for {
 			select {
 			case m := <-heard:
-				c.pass(out, rabbit.Gather(append(batch, m), heard))
+				gathered := rabbit.Gather(append(batch, m), heard)
+				c.pass(out, gathered)
+				for _, m := range gathered {
+					room.Release(weight(m.Header, m.Data))
+				}
+				clear(gathered)
 			case <-s.taking.Done():
 				return nil
 			}
@@ -146,9 +171,6 @@ func (s *session) startCalling() error {
 func (c *caller) pass(out *outlets, batch []*nats.Msg) {
 	waits := make([]func() error, len(batch))
 	for i, msg := range batch {
-		if c.router.Stored(msg.Subject) || c.router.Answered(msg.Subject) {
-			continue
-		}
 		m, wanted, err := c.back(msg.Subject, msg.Header, msg.Data, false)
 		if wanted && err == nil && msg.Reply != "" {
 			m.CorrelationId, err = c.open(call{msg.Reply, m.CorrelationId, time.Now().Add(c.RPCTimeout)})
@@ -166,7 +188,7 @@ func (c *caller) pass(out *outlets, batch []*nats.Msg) {
 		}
 		if err := wait(); err != nil {
 			c.refused.Add(1)
-			c.warn("a message that no stream holds was not copied to RabbitMQ", batch[i].Subject, err)
+			c.warn(notCopied, batch[i].Subject, err)
 		} else {
 			c.toRabbit.Add(1)
 		}
@@ -188,6 +210,7 @@ func (c *caller) open(waiting call) (id string, _ error) {
 // bringBack passes on the first answer to each call.
 func (c *caller) bringBack(batch []amqp.Delivery) error {
 	for i := range batch {
+		defer c.replies.Release(rabbit.Size(&batch[i]))
 		m := route.Read(&batch[i])
 		c.mu.Lock()
 		waiting, found := c.calls[m.CorrelationId]

@@ -3,13 +3,13 @@ package bridge
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/dotbus/dotbus/internal/migrate/ledger"
+	"github.com/dotbus/dotbus/internal/migrate/plan"
 	"github.com/dotbus/dotbus/internal/migrate/rabbit"
 	"github.com/dotbus/dotbus/internal/migrate/route"
 )
@@ -61,44 +61,131 @@ func (s *session) declareQueues() error {
 // tap keeps the tap's bindings.
 type tap struct {
 	*session
-	bound map[string]bool
-	// cutOff holds the exchanges that the tap is known to have been without. Binding one ends a gap.
-	cutOff  map[string]bool
-	rebound time.Time
+	planned []route.Binding
+	bound   map[string]bool
+	// cutOff holds the exchanges that the tap may have been without. Binding one ends a gap.
+	cutOff map[string]bool
+	// watched lists the exchanges that should have a witness. The user may not make one for those in unwatched.
+	watched, unwatched []string
+	rebound            time.Time
 }
+
+func (s *session) newTap(resumed bool) *tap {
+	t := &tap{session: s, bound: map[string]bool{}, cutOff: map[string]bool{}, rebound: time.Now()}
+	t.planned = route.Taps(s.Vhost.Exchanges, s.Vhost.Bindings, t.chosen)
+	t.watched = Witnessed(t.planned)
+	if resumed && s.Management != nil { // so that it is noticed if the tap has lost one meanwhile
+		neverMoved := func(name string) bool { q := s.router.Queue(name); return q != nil && !q.RPC }
+		for _, b := range route.Taps(s.Vhost.Exchanges, s.Vhost.Bindings, neverMoved) {
+			t.bound[b.String()] = true
+		}
+	}
+	return t
+}
+
+func (t *tap) chosen(queue string) bool { return !slices.Contains(t.Moved, queue) }
 
 // bind gives the tap the plan's bindings and, with the management API, those that other queues have now and no more.
 // It fails if an exchange is forbidden. One that is not there may yet be declared by its service.
-func (t *tap) bind() error {
-	chosen := func(queue string) bool { return !slices.Contains(t.Moved, queue) }
-	wanted := append(route.Taps(t.Vhost.Exchanges, t.Vhost.Bindings, chosen), route.Traced(""))
-	if t.Management != nil {
-		exchanges, bindings, err := t.Management.Routes(t.taking, t.Vhost.Name)
-		if err != nil && !t.wasReady.Load() {
-			return err
-		} else if err != nil && t.taking.Err() == nil {
-			t.warn("cannot follow the bindings", "", err)
-		} else if err == nil {
-			wanted = append(wanted, route.Taps(exchanges, bindings, chosen)...)
-			var present []route.Binding
-			for _, b := range bindings {
-				if b.Queue == TapQueue && b.Source != "" {
-					present = append(present, route.Binding{Exchange: b.Source, Key: b.Key, Arguments: route.Table(b.Arguments)})
-				}
-			}
-			if err := t.unbindOthers(present, wanted); err != nil {
-				return err
-			}
-		}
-	} else if time.Since(t.rebound) > rebindEvery { // an exchange that is deleted and declared again has lost its bindings
-		firehose := route.Traced("").String()
-		maps.DeleteFunc(t.bound, func(b string, _ bool) bool { return b != firehose })
-		t.rebound = time.Now()
-	}
-	wanted = slices.DeleteFunc(wanted, func(b route.Binding) bool { return t.bound[b.String()] })
-	refused, err := rabbit.Bind(t.conn, TapQueue, wanted)
+// With a new tap, a missing witness tells of no gap.
+func (t *tap) bind(newTap bool) error {
+	wanted, err := t.wanted()
 	if err != nil {
 		return err
+	}
+	missing, err := t.missingWitnesses()
+	if err != nil {
+		return err
+	}
+	if t.Management == nil && time.Since(t.rebound) > rebindEvery {
+		t.forget(t.unwatched)
+		t.rebound = time.Now()
+	}
+	t.forget(missing)
+	for _, x := range missing {
+		t.cutOff[x] = t.cutOff[x] || !newTap
+	}
+	refused, err := t.bindNew(wanted)
+	if err != nil {
+		return err
+	}
+	if err := t.endGaps(refused); err != nil {
+		return err
+	}
+	missing = slices.DeleteFunc(missing, func(x string) bool { return refused[x] != nil })
+	for _, x := range missing {
+		if err := makeWitness(t.conn, x); err != nil {
+			return err
+		}
+	}
+	t.forget(missing) // one may have been declared again just before its witness came
+	_, err = t.bindNew(slices.DeleteFunc(wanted, func(b route.Binding) bool { return refused[b.Exchange] != nil }))
+	return err
+}
+
+// missingWitnesses returns the exchanges whose witnesses are to be made.
+func (t *tap) missingWitnesses() (missing []string, _ error) {
+	all, err := unwitnessed(t.conn, t.watched)
+	if err != nil {
+		return nil, err
+	}
+	for _, x := range all {
+		switch err := mayWitness(t.conn, x); {
+		case err == nil:
+			missing = append(missing, x)
+		case rabbit.Refused(err, amqp.AccessRefused):
+			t.warn("without write access to an exchange, a gap may go unseen, and 'cutover --move' moves all that came through it", "", err)
+			t.watched, t.unwatched = slices.DeleteFunc(t.watched, func(other string) bool { return other == x }), append(t.unwatched, x)
+		default:
+			return nil, err
+		}
+	}
+	return missing, nil
+}
+
+// forget makes the next bind repeat the plan's bindings on the exchanges, which are sorted.
+func (t *tap) forget(exchanges []string) {
+	for _, b := range t.planned {
+		if _, found := slices.BinarySearch(exchanges, b.Exchange); found {
+			delete(t.bound, b.String())
+		}
+	}
+}
+
+// wanted returns the bindings that the tap should have. With the management API, it takes off any others.
+func (t *tap) wanted() ([]route.Binding, error) {
+	wanted := append(slices.Clone(t.planned), route.Traced(""))
+	if t.Management == nil {
+		return wanted, nil
+	}
+	exchanges, bindings, err := t.Management.Routes(t.taking, t.Vhost.Name)
+	if err != nil && !t.wasReady.Load() {
+		return nil, err
+	} else if err != nil {
+		if t.taking.Err() == nil {
+			t.warn("cannot follow the bindings", "", err)
+		}
+		return wanted, nil
+	}
+	wanted = append(wanted, route.Taps(exchanges, bindings, t.chosen)...)
+	return wanted, t.unbindOthers(Bindings(bindings), wanted)
+}
+
+// Bindings picks out the tap's.
+func Bindings(all []plan.Binding) (present []route.Binding) {
+	for _, b := range all {
+		if b.Queue == TapQueue && b.Source != "" {
+			present = append(present, route.Binding{Exchange: b.Source, Key: b.Key, Arguments: route.Table(b.Arguments)})
+		}
+	}
+	return present
+}
+
+// bindNew makes the bindings that are not known to be there, and returns the refusal of each exchange.
+func (t *tap) bindNew(wanted []route.Binding) (refused map[string]error, err error) {
+	wanted = slices.DeleteFunc(slices.Clone(wanted), func(b route.Binding) bool { return t.bound[b.String()] })
+	if refused, err = rabbit.Bind(t.conn, TapQueue, wanted); err != nil {
+		return nil, err
 	}
 	for _, b := range wanted {
 		switch refusal := refused[b.Exchange]; {
@@ -110,37 +197,52 @@ func (t *tap) bind() error {
 		case rabbit.Refused(refusal, amqp.NotFound):
 			t.warn("an exchange of the plan is not there yet", "", refusal)
 		case !t.wasReady.Load():
-			return refusal
+			return nil, refusal
 		default:
 			t.warn("an exchange cannot be copied", "", refusal)
 		}
 	}
-	before := t.cutOff
-	t.cutOff = map[string]bool{}
-	for _, b := range wanted {
-		if refused[b.Exchange] != nil {
-			t.cutOff[b.Exchange] = true
-		} else if before[b.Exchange] {
-			delete(before, b.Exchange)
-			if err := t.noteGap(ledger.Gap{Until: time.Now(), Cause: fmt.Sprintf("the bridge was not bound to exchange %q", b.Exchange)}, window); err != nil {
-				return err
-			}
+	delete(refused, route.Firehose)
+	return refused, nil
+}
+
+// endGaps notes a gap if exchanges that were cut off have been bound.
+func (t *tap) endGaps(refused map[string]error) error {
+	var ended []string
+	for x, was := range t.cutOff {
+		if was && refused[x] == nil {
+			ended = append(ended, x)
 		}
 	}
-	return nil
+	clear(t.cutOff)
+	for x := range refused {
+		t.cutOff[x] = true
+	}
+	if len(ended) == 0 {
+		return nil
+	}
+	waiting, _, err := rabbit.Inspect(t.conn, TapQueue) // all of which may be from before the gap
+	if err != nil {
+		return err
+	}
+	return t.noteGap(Unbound(ended), window+waiting.Messages)
+}
+
+// Unbound returns the gap in the copies from exchanges that have lost the tap or their witnesses.
+func Unbound(exchanges []string) ledger.Gap {
+	cause := fmt.Sprintf("the bridge was not bound to exchange %q", slices.Min(exchanges))
+	if len(exchanges) > 1 {
+		cause += fmt.Sprintf(" and %d more", len(exchanges)-1)
+	}
+	return ledger.Gap{Until: time.Now(), Cause: cause + ", or RabbitMQ was restarted"}
 }
 
 func (t *tap) unbindOthers(present, wanted []route.Binding) error {
-	keep, tapped := map[string]bool{}, map[string]bool{route.Firehose: true}
-	for _, b := range present {
-		tapped[b.Exchange] = true
-	}
+	keep, was := map[string]bool{}, t.bound
 	for _, b := range wanted {
-		if keep[b.String()] = true; t.bound[b.String()] && !tapped[b.Exchange] {
-			t.cutOff[b.Exchange] = true
-		}
+		keep[b.String()] = true
 	}
-	clear(t.bound)
+	t.bound = map[string]bool{}
 	for _, b := range present {
 		if keep[b.String()] {
 			t.bound[b.String()] = true
@@ -149,6 +251,11 @@ func (t *tap) unbindOthers(present, wanted []route.Binding) error {
 		err := rabbit.Try(t.conn, func(ch *amqp.Channel) error { return ch.QueueUnbind(TapQueue, b.Key, b.Exchange, b.Arguments) })
 		if err != nil && !rabbit.Refused(err, amqp.NotFound) {
 			return err
+		}
+	}
+	for _, b := range wanted {
+		if was[b.String()] && !t.bound[b.String()] && b.Exchange != route.Firehose {
+			t.cutOff[b.Exchange] = true
 		}
 	}
 	return nil
@@ -187,6 +294,6 @@ func (s *session) lookForGap(inHand int) error {
 
 func (s *session) noteGap(gap ledger.Gap, inHand int) error {
 	s.gaps.Add(1)
-	s.Log.Error("gap: messages were not copied", "until", gap.Until, "cause", gap.Cause)
+	s.Log.Error("gap: messages may not have been copied", "until", gap.Until, "cause", gap.Cause)
 	return s.ledger.NoteGap(s.ctx, gap, inHand)
 }

@@ -1,6 +1,7 @@
 package cutover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -117,50 +118,53 @@ func (m *mover) readLedger(ctx context.Context, stop <-chan struct{}) (err error
 	if m.ledger, err = ledger.Open(ctx, m.JS); err != nil {
 		return err
 	}
-	unbound, err := m.tapUnbound(ctx)
+	// The bridge notes a gap before it removes the evidence, so the evidence is looked for first.
+	unbound, err := m.unbound(ctx, func(queue string) bool { return queue == m.queue.Name })
 	if err != nil {
 		return err
 	}
-	tap, tapped, err := rabbit.Inspect(m.Conn, bridge.TapQueue)
+	tap, _, err := rabbit.Inspect(m.Conn, bridge.TapQueue)
+	if err != nil {
+		return err
+	} else if m.ledger == nil && tap.Consumers > 0 {
+		return errors.New("a bridge is running, and this server or account is not the one that it copies to")
+	}
+	seal := ""
+	if m.ledger != nil {
+		if seal, err = m.ledger.LastSeal(ctx); err != nil {
+			return err
+		}
+	}
+	waiting, sealed := 0, true
+	if tap.Consumers > 0 {
+		err = m.awaitBridge(ctx, seal, stop)
+	} else {
+		waiting, sealed, err = bridge.Examine(m.Conn, tap, seal)
+	}
 	switch {
 	case err != nil:
 		return err
-	case tap.Consumers == 0 && tap.Messages > 0:
-		return fmt.Errorf("the bridge has %d messages to copy, which would then come twice; start it first", tap.Messages)
-	case m.ledger == nil && tap.Consumers > 0:
-		return errors.New("a bridge is running, and this server or account is not the one that it copies to")
+	case waiting > 0:
+		return fmt.Errorf("the bridge has %d messages to copy, which would then come twice; start it first", waiting)
 	case m.ledger == nil:
 		m.copies = new(ledger.Entries).Copies()
 		return nil
-	case tap.Consumers > 0:
-		if err := m.awaitBridge(ctx, stop); err != nil {
-			return err
-		}
 	}
 	dropped, _, err := rabbit.Inspect(m.Conn, bridge.DroppedQueue)
 	if err != nil {
 		return err
 	}
 	entries, err := m.ledger.Entries(ctx, m.queue)
-	if !tapped || unbound || dropped.Messages > 0 { // a gap that no bridge has seen yet
+	if !sealed || len(unbound) > 0 || dropped.Messages > 0 { // a gap that no bridge has seen yet
 		entries.Gap(0)
 	}
 	m.copies, m.forgetful = entries.Copies(), m.ledger.Truncated()
 	return err
 }
 
-// tapUnbound reports whether an exchange that feeds the queue has lost the tap, as it does when it is declared again.
-func (m *mover) tapUnbound(ctx context.Context) (bool, error) {
-	exchanges, bindings, err := m.Management.Routes(ctx, m.Vhost.Name)
-	tapped := map[string]bool{route.Firehose: true}
-	for _, b := range bindings {
-		tapped[b.Source] = tapped[b.Source] || b.Queue == bridge.TapQueue
-	}
-	needed := route.Taps(exchanges, bindings, func(queue string) bool { return queue == m.queue.Name })
-	return slices.ContainsFunc(needed, func(b route.Binding) bool { return !tapped[b.Exchange] }), err
-}
-
-func (m *mover) awaitBridge(ctx context.Context, stop <-chan struct{}) error {
+// awaitBridge returns when the bridge has come to a marker, and has replaced the seal, which it does
+// only once it has had that or has noted its loss.
+func (m *mover) awaitBridge(ctx context.Context, seal string, stop <-chan struct{}) error {
 	ch, err := rabbit.Confirming(m.Conn)
 	if err != nil {
 		return err
@@ -171,7 +175,9 @@ func (m *mover) awaitBridge(ctx context.Context, stop <-chan struct{}) error {
 		return err
 	}
 	for limit := time.After(catchUpLimit); ; {
-		if marked, err := m.ledger.Marked(ctx, id); marked || err != nil {
+		marked, err1 := m.ledger.Marked(ctx, id)
+		latest, err2 := m.ledger.LastSeal(ctx)
+		if err := cmp.Or(err1, err2); err != nil || marked && latest != seal {
 			return err
 		}
 		select {

@@ -14,7 +14,7 @@ import (
 	"github.com/dotbus/dotbus/internal/migrate/rabbit"
 )
 
-// Remove deletes the bridge's queues, consumers and ledger, and returns their names. Unless forced,
+// Remove deletes the bridge's queues, witnesses, consumers and ledger, and returns their names. Unless forced,
 // it refuses while that would lose a message, or the means to move a backlog without doubling it.
 func (b *Brokers) Remove(ctx context.Context, force bool) (removed []string, _ error) {
 	status, err := b.Status(ctx)
@@ -46,6 +46,9 @@ func (b *Brokers) Remove(ctx context.Context, force bool) (removed []string, _ e
 			removed = append(removed, "queue "+name)
 		}
 	}
+	if err := b.removeWitnesses(ctx, &removed); err != nil {
+		return removed, err
+	}
 	note := func(what string, err error) error {
 		if err == nil {
 			removed = append(removed, what)
@@ -63,13 +66,39 @@ func (b *Brokers) Remove(ctx context.Context, force bool) (removed []string, _ e
 	return removed, err
 }
 
+func (b *Brokers) removeWitnesses(ctx context.Context, removed *[]string) error {
+	exchanges, _, err := b.Management.Routes(ctx, b.Vhost.Name)
+	if err != nil {
+		return err
+	}
+	return rabbit.Try(b.Conn, func(ch *amqp.Channel) error {
+		for _, x := range exchanges {
+			if strings.HasPrefix(x.Name, bridge.WitnessPrefix) {
+				if err := ch.ExchangeDelete(x.Name, false, false); err != nil {
+					return err
+				}
+				*removed = append(*removed, "exchange "+x.Name)
+			}
+		}
+		return nil
+	})
+}
+
 func (b *Brokers) objections(ctx context.Context, s *Status) (reasons []string, _ error) {
 	object := func(when bool, format string, args ...any) {
 		if when {
 			reasons = append(reasons, fmt.Sprintf(format, args...))
 		}
 	}
-	object(s.Bridge.ToDotbus > 0, "the bridge has yet to copy %d messages to dotbus", s.Bridge.ToDotbus)
+	tap, _, err := rabbit.Inspect(b.Conn, bridge.TapQueue)
+	if err != nil {
+		return nil, err
+	}
+	waiting, _, err := bridge.Examine(b.Conn, tap, "")
+	if err != nil {
+		return nil, err
+	}
+	object(waiting > 0, "the bridge has yet to copy %d messages to dotbus", waiting)
 	object(s.Bridge.ToRabbit > 0 && slices.ContainsFunc(s.Queues, func(q Queue) bool { return q.Consumers > 0 }),
 		"the bridge has yet to pass %d messages to the consumers that are left on RabbitMQ", s.Bridge.ToRabbit)
 	object(s.Bridge.Refused > 0, "%s holds %d messages that dotbus refused", bridge.RefusedQueue, s.Bridge.Refused)

@@ -203,9 +203,8 @@ func (b *Brokers) queues(listed []listedQueue, consumers []listedConsumer, clien
 func (b *Brokers) bridge(ctx context.Context) (Bridge, error) {
 	tap, _, err1 := rabbit.Inspect(b.Conn, bridge.TapQueue)
 	refused, _, err2 := rabbit.Inspect(b.Conn, bridge.RefusedQueue)
-	gaps, err3 := b.gaps(ctx)
-	state := Bridge{Running: tap.Consumers > 0, ToDotbus: tap.Messages, Refused: refused.Messages, Gaps: gaps}
-	if err := cmp.Or(err1, err2, err3); err != nil {
+	state := Bridge{Running: tap.Consumers > 0, ToDotbus: tap.Messages, Refused: refused.Messages}
+	if err := cmp.Or(err1, err2, b.addGaps(ctx, &state)); err != nil {
 		return state, err
 	}
 	for _, stream := range b.Vhost.Streams {
@@ -224,29 +223,4 @@ func (b *Brokers) bridge(ctx context.Context) (Bridge, error) {
 
 func absent(err error) bool {
 	return errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound)
-}
-
-// gaps returns those on record, and one that no bridge has seen yet.
-func (b *Brokers) gaps(ctx context.Context) ([]ledger.Gap, error) {
-	gaps := []ledger.Gap{}
-	book, err := ledger.Open(ctx, b.JS)
-	if book != nil {
-		var recorded []ledger.Gap
-		recorded, err = book.Gaps(ctx)
-		gaps = append(gaps, recorded...)
-	}
-	if err != nil {
-		return nil, err
-	}
-	err = rabbit.Try(b.Conn, func(ch *amqp.Channel) error {
-		d, found, err := ch.Get(bridge.DroppedQueue, false) // it goes back when the channel closes
-		if found {
-			gaps = append(gaps, bridge.ReadGap(&d))
-		}
-		return err
-	})
-	if rabbit.Refused(err, amqp.NotFound) {
-		err = nil
-	}
-	return gaps, err
 }

@@ -15,8 +15,8 @@ import (
 // more of them than have been copied since. So only the copies since the last gap prove anything.
 // An earlier one may be of a twin that a consumer on RabbitMQ has long since taken.
 type Entries struct {
-	first, again, used, doubtful []route.Fingerprint
-	gapped                       bool
+	first, again, used, doubtful, refused []route.Fingerprint
+	gapped                                bool
 	// early is how many of the next copies may be of messages from before the gap.
 	early int
 }
@@ -27,6 +27,7 @@ func (e *Entries) Copied(b Batch) {
 	e.early -= early
 	e.first = append(e.first, b.First[early:]...)
 	e.doubtful = append(append(append(e.doubtful, b.First[:early]...), b.Again...), b.Traced...)
+	e.refused = append(e.refused, b.Refused...)
 	if !e.gapped { // or it may have waited out the gap with a bridge that then failed
 		e.again = append(e.again, b.Again...)
 	}
@@ -37,7 +38,7 @@ func (e *Entries) Spent(prints []route.Fingerprint) { e.used = append(e.used, pr
 
 // Gap adds a gap, at which the bridge had up to inHand messages that it had yet to record.
 func (e *Entries) Gap(inHand int) {
-	*e = Entries{doubtful: append(e.doubtful, e.first...), gapped: true, early: inHand}
+	*e = Entries{doubtful: append(e.doubtful, e.first...), refused: e.refused, gapped: true, early: max(e.early, inHand)}
 }
 
 // Copies is a multiset of the copies that prove something, in 17 bytes each, and a set of the others.
@@ -54,13 +55,15 @@ func has(sorted []route.Fingerprint, p route.Fingerprint) bool {
 }
 
 // Copies counts each first delivery and one of those that only came again, and takes away the spent.
-// It uses up the entries.
+// A message with a refused twin does not count. It uses up the entries.
 func (e *Entries) Copies() *Copies {
-	for _, list := range [][]route.Fingerprint{e.first, e.again, e.doubtful} {
+	e.doubtful = append(e.doubtful, e.refused...)
+	for _, list := range [][]route.Fingerprint{e.first, e.again, e.doubtful, e.refused} {
 		slices.SortFunc(list, compare)
 	}
 	again := slices.DeleteFunc(slices.Compact(e.again), func(p route.Fingerprint) bool { return has(e.first, p) })
 	c := &Copies{sorted: append(e.first, again...), doubtful: slices.Compact(e.doubtful)}
+	c.sorted = slices.DeleteFunc(c.sorted, func(p route.Fingerprint) bool { return has(e.refused, p) })
 	slices.SortFunc(c.sorted, compare)
 	c.taken = make([]bool, len(c.sorted))
 	for _, p := range e.used {

@@ -83,3 +83,19 @@ func TestNoUncopiedTwinIsTakenForACopy(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusedTwinMakesItsCopiesDoubtful(t *testing.T) {
+	var e Entries
+	e.Copied(Batch{Refused: prints("a")})
+	e.Gap(0)
+	e.Copied(Batch{First: prints("abc"), Refused: prints("b")})
+	expect(t, &e, map[byte]int{'c': 1}, "ab")
+}
+
+func TestASecondGapKeepsTheReachOfTheFirst(t *testing.T) {
+	var e Entries
+	e.Gap(2)
+	e.Gap(0)
+	e.Copied(Batch{First: prints("abc")})
+	expect(t, &e, map[byte]int{'c': 1}, "ab")
+}

@@ -23,15 +23,17 @@ import (
 // Stream is the ledger's name.
 const Stream = "DOTBUS_BRIDGE"
 
-// The subjects. The first four hold runs of fingerprints.
+// The subjects. The first five hold runs of fingerprints.
 const (
 	root     = "_BRIDGE."
 	copied   = root + "copied"
 	repeated = root + "repeated" // copied, and perhaps on record already
 	traced   = root + "traced"   // copied from the firehose
+	refused  = root + "refused"  // kept by the bridge, in a queue that someone may purge
 	spent    = root + "spent."   // matched with a backlog, for the consumer that the subject names
 	gaps     = root + "gap"
 	marks    = root + "mark"
+	seals    = root + "seal"
 )
 
 // maxBytes is room for over ten million messages, when they come in batches.
@@ -77,17 +79,19 @@ func (l *Ledger) write(ctx context.Context, subject string, prints []route.Finge
 	return err
 }
 
-// Batch is messages that dotbus has confirmed.
+// Batch is messages that dotbus has answered for.
 type Batch struct {
 	// RabbitMQ delivered First for the first time, and Again perhaps not.
 	First, Again []route.Fingerprint
 	// Traced came by the firehose, which stops and starts without notice, so any of them may precede a gap.
 	Traced []route.Fingerprint
+	// Refused were not stored, though they may be later.
+	Refused []route.Fingerprint
 }
 
 // Record notes a batch.
 func (l *Ledger) Record(ctx context.Context, b Batch) error {
-	return errors.Join(l.write(ctx, copied, b.First), l.write(ctx, repeated, b.Again), l.write(ctx, traced, b.Traced))
+	return errors.Join(l.write(ctx, copied, b.First), l.write(ctx, repeated, b.Again), l.write(ctx, traced, b.Traced), l.write(ctx, refused, b.Refused))
 }
 
 func spentBy(q *plan.Queue) string {
@@ -114,14 +118,31 @@ func (l *Ledger) Marked(ctx context.Context, id string) (bool, error) {
 	return err == nil, err
 }
 
-// Gap is a time in which messages were not copied.
+// Seal notes the message that the tap must hold from now on.
+func (l *Ledger) Seal(ctx context.Context, id string) error {
+	_, err := l.js.Publish(ctx, seals, []byte(id))
+	return err
+}
+
+// LastSeal returns the message that the tap must hold, or "".
+func (l *Ledger) LastSeal(ctx context.Context) (string, error) {
+	m, err := l.stream.GetLastMsgForSubject(ctx, seals)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	return string(m.Data), nil
+}
+
+// Gap is a time in which messages may not have been copied.
 type Gap struct {
 	Until time.Time `json:"until"`
 	Cause string    `json:"cause"`
 }
 
 func (g Gap) String() string {
-	return fmt.Sprintf("messages from before %s were not all copied: %s", g.Until.Local().Format(time.RFC3339), g.Cause)
+	return fmt.Sprintf("messages from before %s may not all have been copied: %s", g.Until.Local().Format(time.RFC3339), g.Cause)
 }
 
 type gapEntry struct {
@@ -138,11 +159,14 @@ func (l *Ledger) NoteGap(ctx context.Context, g Gap, inHand int) error {
 	return err
 }
 
+// Doubt records that a gap would have gone unseen. It has the effect of one, and is not listed.
+func (l *Ledger) Doubt(ctx context.Context, inHand int) error { return l.NoteGap(ctx, Gap{}, inHand) }
+
 // Gaps returns the gaps on record. Of several that follow each other within a minute for one cause, it returns the last.
 func (l *Ledger) Gaps(ctx context.Context) (all []Gap, _ error) {
 	err := l.read(ctx, []string{gaps}, func(_ string, data []byte) error {
 		var g Gap
-		if err := json.Unmarshal(data, &g); err != nil {
+		if err := json.Unmarshal(data, &g); err != nil || g.Cause == "" {
 			return err
 		}
 		if n := len(all); n > 0 && all[n-1].Cause == g.Cause && g.Until.Sub(all[n-1].Until) < time.Minute {
@@ -157,7 +181,7 @@ func (l *Ledger) Gaps(ctx context.Context) (all []Gap, _ error) {
 // Entries returns what bears on a queue's backlog.
 func (l *Ledger) Entries(ctx context.Context, q *plan.Queue) (*Entries, error) {
 	e := &Entries{}
-	return e, l.read(ctx, []string{copied, repeated, traced, gaps, spentBy(q)}, func(subject string, data []byte) (err error) {
+	return e, l.read(ctx, []string{copied, repeated, traced, refused, gaps, spentBy(q)}, func(subject string, data []byte) (err error) {
 		switch subject {
 		case copied:
 			e.Copied(Batch{First: fingerprints(data)})
@@ -165,6 +189,8 @@ func (l *Ledger) Entries(ctx context.Context, q *plan.Queue) (*Entries, error) {
 			e.Copied(Batch{Again: fingerprints(data)})
 		case traced:
 			e.Copied(Batch{Traced: fingerprints(data)})
+		case refused:
+			e.Copied(Batch{Refused: fingerprints(data)})
 		case gaps:
 			var g gapEntry
 			err = json.Unmarshal(data, &g)

@@ -11,6 +11,7 @@ import (
 
 const (
 	takeBatch = 256
+	takeBytes = 8 << 20
 	// idleLimit is how long without a delivery suggests that the rest of a queue has expired.
 	idleLimit = 2 * time.Second
 )
@@ -46,15 +47,17 @@ func Take(ch *amqp.Channel, queue string, count int, work func([]amqp.Delivery) 
 	}
 }
 
-// TakeSingly is [Take] at a round trip for each message.
+// TakeSingly is [Take] at a round trip for each message. Its batches are bounded in bytes too.
 func TakeSingly(ch *amqp.Channel, queue string, count int, work func([]amqp.Delivery) error) error {
 	batch := make([]amqp.Delivery, 0, takeBatch)
 	for count > 0 {
-		for batch = batch[:0]; count > 0 && len(batch) < takeBatch; count-- {
+		clear(batch)
+		batch = batch[:0]
+		for size := 0; count > 0 && len(batch) < takeBatch && size < takeBytes; count-- {
 			if d, found, err := ch.Get(queue, false); err != nil {
 				return err
 			} else if found {
-				batch = append(batch, d)
+				batch, size = append(batch, d), size+Size(&d)
 			} else {
 				count = 0
 			}
@@ -87,6 +90,10 @@ func Gather[T any](batch []T, from <-chan T) []T {
 // Consume starts a consumer with a prefetch, whose deliveries wait in a buffer of that size so that
 // [Gather] finds them all. It needs the queue to itself if exclusive is set.
 func Consume(ch *amqp.Channel, queue string, prefetch int, exclusive bool) (<-chan amqp.Delivery, error) {
+	return consume(ch, queue, prefetch, exclusive, func(*amqp.Delivery) {})
+}
+
+func consume(ch *amqp.Channel, queue string, prefetch int, exclusive bool, arrived func(*amqp.Delivery)) (<-chan amqp.Delivery, error) {
 	if err := ch.Qos(prefetch, 0, false); err != nil {
 		return nil, err
 	}
@@ -97,7 +104,9 @@ func Consume(ch *amqp.Channel, queue string, prefetch int, exclusive bool) (<-ch
 	buffered := make(chan amqp.Delivery, prefetch+1)
 	go func() {
 		defer close(buffered)
-		for d := range deliveries {
+		var d amqp.Delivery
+		for d = range deliveries {
+			arrived(&d)
 			buffered <- d // there is room for all that may be unacknowledged
 		}
 	}()

@@ -68,38 +68,47 @@ const closeLimit = 5 * time.Second
 
 // With connects, runs work and closes the connection. The context ends if the connection is lost.
 func (b *Broker) With(ctx context.Context, work func(context.Context, *amqp.Connection) error) error {
-	properties := amqp.NewConnectionProperties()
-	properties.SetClientConnectionName(ConnectionName)
-	var socket net.Conn
-	dial := func(network, address string) (_ net.Conn, err error) {
-		socket, err = amqp.DefaultDial(b.dialLimit)(network, address)
-		return socket, err
-	}
-	conn, err := amqp.DialConfig(b.url.String(), amqp.Config{Vhost: b.vhost, Properties: properties, Dial: dial})
-	if err != nil {
-		return fmt.Errorf("cannot connect to RabbitMQ at %s: %w", b, err)
-	}
 	ctx, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
-	closed := conn.NotifyClose(make(chan *amqp.Error, 1))
-	go func() {
-		if reason := <-closed; reason != nil {
-			lose(fmt.Errorf("lost the connection to RabbitMQ: %w", reason))
-		}
-	}()
-	// What was not acknowledged comes again. The library closes the socket only once it has each channel's
-	// lock, which a publisher holds for as long as a peer that has gone silent leaves its write blocked.
-	hangUp := sync.OnceFunc(func() {
-		defer time.AfterFunc(closeLimit, func() { socket.Close() }).Stop()
-		_ = conn.Close()
-		socket.Close()
-	})
+	conn, hangUp, err := b.dial(lose, func(socket net.Conn) net.Conn { return socket })
+	if err != nil {
+		return err
+	}
 	context.AfterFunc(ctx, hangUp) // which frees any call that is waiting
 	defer hangUp()
 	if err = work(ctx, conn); err != nil {
 		err = cmp.Or(context.Cause(ctx), err)
 	}
 	return err
+}
+
+func (b *Broker) dial(lost context.CancelCauseFunc, wrap func(net.Conn) net.Conn) (_ *amqp.Connection, hangUp func(), _ error) {
+	properties := amqp.NewConnectionProperties()
+	properties.SetClientConnectionName(ConnectionName)
+	var socket net.Conn
+	dial := func(network, address string) (_ net.Conn, err error) {
+		if socket, err = amqp.DefaultDial(b.dialLimit)(network, address); err != nil {
+			return nil, err
+		}
+		return wrap(socket), nil
+	}
+	conn, err := amqp.DialConfig(b.url.String(), amqp.Config{Vhost: b.vhost, Properties: properties, Dial: dial})
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot connect to RabbitMQ at %s: %w", b, err)
+	}
+	closed := conn.NotifyClose(make(chan *amqp.Error, 1))
+	go func() {
+		if reason := <-closed; reason != nil {
+			lost(fmt.Errorf("lost the connection to RabbitMQ: %w", reason))
+		}
+	}()
+	// What was not acknowledged comes again. The library closes the socket only once it has each channel's
+	// lock, which a publisher holds for as long as a peer that has gone silent leaves its write blocked.
+	return conn, sync.OnceFunc(func() {
+		defer time.AfterFunc(closeLimit, func() { socket.Close() }).Stop()
+		_ = conn.Close()
+		socket.Close()
+	}), nil
 }
 
 // Refused reports whether err is RabbitMQ's answer with that code.
