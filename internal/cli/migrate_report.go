@@ -154,11 +154,14 @@ func (r *planReport) users(users []plan.User) {
 	t := table{{"USER", "FIT", "NOTES", "MAY"}}
 	for _, u := range users {
 		var rights, subjects []string
-		consumers := 0
+		consumers, granted := 0, map[string]bool{}
+		for _, p := range u.Publish {
+			granted[p] = true
+		}
 		for _, p := range u.Publish {
 			if strings.HasPrefix(p, "$JS.ACK.") {
 				consumers++
-			} else if !strings.HasPrefix(p, "$JS.") && !slices.Contains(u.Publish, p+".>") {
+			} else if !strings.HasPrefix(p, "$JS.") && !granted[p+".>"] {
 				subjects = append(subjects, p)
 			}
 		}

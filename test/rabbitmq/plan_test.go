@@ -3,6 +3,7 @@
 package rabbitmq_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -113,5 +114,25 @@ func TestPlanOfAWholeBroker(t *testing.T) {
 	text, err := p.Encode()
 	if err != nil || strings.Contains(string(text)+p.Accounts(), rabbittest.Password) {
 		t.Errorf("%s, %v", text, err)
+	}
+}
+
+func TestPoliciesApplyWhereRabbitMQAppliesThem(t *testing.T) {
+	v := rabbittest.New(t)
+	ch := v.Channel()
+	for i, setting := range []string{`"queue-mode":"lazy"`, `"delivery-limit":3`, `"queue-leader-locator":"balanced"`, `"max-age":"1h"`, `"message-ttl":5000`} {
+		v.API("PUT", fmt.Sprint("policies/", v.Name, "/p", i), fmt.Sprintf(`{"pattern":"^%d","definition":{%s}}`, i, setting))
+		for _, kind := range []string{"classic", "quorum"} {
+			_, err := ch.QueueDeclare(fmt.Sprint(i, kind), true, false, false, false, amqp.Table{"x-queue-type": kind})
+			plantest.Must(t, err)
+		}
+	}
+	var queues []struct{ Name, Policy string }
+	plantest.Must(t, json.Unmarshal(v.API("GET", "queues/"+v.Name+"?disable_stats=true", ""), &queues))
+	items := fmt.Sprint(planFrom(t, v.ManagementURL+"/api/definitions/"+v.Name, translate.Options{}).Vhosts[0].Other)
+	for _, q := range queues {
+		if strings.Contains(items, q.Name) != (q.Policy != "") {
+			t.Errorf("RabbitMQ gives %s the policy %q, and the plan says %s", q.Name, q.Policy, items)
+		}
 	}
 }

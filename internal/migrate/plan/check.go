@@ -102,47 +102,6 @@ func (c *checker) routes(v *Vhost) {
 	}
 }
 
-// Patterns is a set of subject patterns, each with the stream that takes it.
-type Patterns struct {
-	byRoot map[string][]owned // by first token
-	all    []owned
-	index  subject.Index[int]
-}
-
-type owned struct{ pattern, stream string }
-
-// Add adds a valid pattern.
-func (p *Patterns) Add(pattern, stream string) {
-	if p.byRoot == nil {
-		p.byRoot = map[string][]owned{}
-	}
-	root, _, _ := strings.Cut(pattern, ".")
-	p.byRoot[root] = append(p.byRoot[root], owned{pattern, stream})
-	p.index.Insert(pattern, len(p.all))
-	p.all = append(p.all, owned{pattern, stream})
-}
-
-// Overlapping returns a stream that takes some subject of the pattern, or "".
-func (p *Patterns) Overlapping(pattern string) string {
-	if found := p.index.MatchString(nil, pattern); len(found) > 0 {
-		return p.all[slices.Min(found)].stream
-	} else if !subject.HasWildcard(pattern) {
-		return ""
-	}
-	candidates := [][]owned{p.all}
-	if root, _, _ := strings.Cut(pattern, "."); !subject.HasWildcard(root) {
-		candidates = [][]owned{p.byRoot[root], p.byRoot["*"]}
-	}
-	for _, list := range candidates {
-		for _, o := range list {
-			if subject.Overlaps(o.pattern, pattern) {
-				return o.stream
-			}
-		}
-	}
-	return ""
-}
-
 // holdings is what a vhost's streams take from publishers, and what each comes to hold.
 type holdings struct {
 	taken   Patterns
@@ -184,8 +143,8 @@ func (c *checker) streams(v *Vhost) *holdings {
 
 func (h *holding) copy(origin *holding, filters []string) {
 	if len(filters) == 0 {
-		for _, o := range origin.patterns.all {
-			h.patterns.Add(o.pattern, h.config.Name)
+		for _, pattern := range origin.patterns.all {
+			h.patterns.Add(pattern, h.config.Name)
 		}
 	}
 	for _, filter := range filters {

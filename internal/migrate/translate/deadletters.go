@@ -24,15 +24,13 @@ type path struct {
 type deadLetters struct {
 	*vhost
 	paths map[*reader][]path
+	// keys has the patterns of the keys that each reader's messages may have, the dead letters that it gets included.
+	keys map[*reader][]string
 }
 
 func (v *vhost) followDeadLetters() {
-	d := deadLetters{v, map[*reader][]path{}}
-	for _, r := range v.readers {
-		if r.dead != nil {
-			d.paths[r] = v.pathsOf(r.dead, r.keys())
-		}
-	}
+	d := deadLetters{v, map[*reader][]path{}, map[*reader][]string{}}
+	d.findPaths()
 	waits := map[*reader][]*reader{} // the readers that retry through each
 	fed := map[*reader]bool{}        // by dead letters that do not come back
 	for _, r := range v.readers {
@@ -59,6 +57,34 @@ func (v *vhost) followDeadLetters() {
 	}
 	for _, r := range v.readers {
 		r.trimFilters()
+	}
+}
+
+// findPaths follows each reader's dead letters, and again when those of another bring it more keys.
+func (d *deadLetters) findPaths() {
+	todo := slices.DeleteFunc(slices.Clone(d.readers), func(r *reader) bool { return r.dead == nil })
+	for _, r := range todo {
+		d.keys[r] = r.keys()
+	}
+	for len(todo) > 0 && d.work <= maxWork {
+		var fed []*reader
+		brought := map[*reader][]string{}
+		for _, r := range todo {
+			d.paths[r] = d.pathsOf(r.dead, d.keys[r])
+			for _, p := range d.paths[r] {
+				if p.to.dead != nil && !p.to.dead.rekeyed {
+					if brought[p.to] == nil {
+						fed = append(fed, p.to)
+					}
+					brought[p.to] = append(brought[p.to], p.keys...)
+				}
+			}
+		}
+		todo = slices.DeleteFunc(fed, func(r *reader) bool {
+			had := d.keys[r]
+			d.keys[r] = minimal(slices.Concat(had, brought[r]))
+			return slices.Equal(had, d.keys[r])
+		})
 	}
 }
 
@@ -177,24 +203,53 @@ func (d *deadLetters) connect(r *reader) {
 	}
 	r.delivery.DeadLetter = naming.DeadLetters(r.queues[0].name)
 	var targets []string
+	keysDecide := false
 	for _, p := range d.paths[r] {
+		keysDecide = keysDecide || !d.takesAll(r, p)
+		if r.dead.expires || r.dead.overflows {
+			for _, q := range p.to.queues {
+				q.approximate("It gets what the workers of other queues give up on, and not what expires or overflows there.")
+			}
+		}
 		p.to.filters = append(p.to.filters, r.delivery.DeadLetter)
 		targets = append(targets, p.to.queues[0].name)
 	}
 	x := d.exchanges.byName[r.dead.exchange]
-	keysDecide := len(targets) > 1 && !r.dead.rekeyed && (x == nil || x.Type != plan.Fanout)
 	if keysDecide || slices.ContainsFunc(d.paths[r], func(p path) bool { return x != nil && len(p.to.queues[0].caveats) > 0 }) {
-		r.note(plan.Approximate, "Each of its dead letters goes to %s, where RabbitMQ may choose by the message. Term takes the place of reject.", listed(targets))
+		r.note(plan.Approximate, "Each of its dead letters goes to %s, where RabbitMQ may choose by the message, or drop it. Term takes the place of reject.", listed(targets))
 	} else {
 		r.note(plan.Exact, "Its dead letters go to %s. Term takes the place of reject.", listed(targets))
 	}
 }
 
+// takesAll reports whether the path is that of all the reader's dead letters. Those that were sent to a queue
+// by its name count only if it has no other messages.
+func (d *deadLetters) takesAll(r *reader, p path) bool {
+	if r.dead.rekeyed {
+		return true
+	}
+	var passing plan.Overlaps[string]
+	for _, keys := range p.keys {
+		passing.Add(keys, keys)
+	}
+	byName := literalKey(r.queues[0].name)
+	return !slices.ContainsFunc(d.keys[r], func(keys string) bool {
+		for outer := range passing.With(keys) {
+			if subject.Contains(outer, keys) {
+				return false
+			}
+		}
+		return keys != byName || len(d.keys[r]) == 1 || slices.ContainsFunc(r.queues[0].bindings, func(b *binding) bool { return slices.Contains(b.patterns, byName) })
+	})
+}
+
 // fedOnlyBy reports whether all its bindings are from the dead-letter exchanges of those readers.
 func (r *reader) fedOnlyBy(retrying []*reader) bool {
-	return len(r.queues) == 1 && !slices.ContainsFunc(r.queues[0].bindings, func(b *binding) bool {
-		return !slices.ContainsFunc(retrying, func(from *reader) bool { return from.dead.exchange == b.Source })
-	})
+	theirs := map[string]bool{}
+	for _, from := range retrying {
+		theirs[from.dead.exchange] = true
+	}
+	return len(r.queues) == 1 && !slices.ContainsFunc(r.queues[0].bindings, func(b *binding) bool { return !theirs[b.Source] })
 }
 
 func (r *reader) retire(retrying []*reader) {

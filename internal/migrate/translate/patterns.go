@@ -1,10 +1,12 @@
 package translate
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/dotbus/dotbus/internal/migrate/naming"
+	"github.com/dotbus/dotbus/internal/migrate/plan"
 	"github.com/dotbus/dotbus/internal/subject"
 )
 
@@ -108,20 +110,23 @@ func minimal(patterns []string) []string {
 
 // disjoint widens patterns until none overlaps another, as a stream's subjects may not.
 func disjoint(patterns []string) []string {
-	var literals, wild []string
+	var index plan.Overlaps[string]
+	kept := map[string]bool{}
 	for _, p := range minimal(patterns) {
-		if !subject.HasWildcard(p) {
-			literals = append(literals, p)
-			continue
-		}
-		for i := 0; i < len(wild); i++ {
-			if subject.Overlaps(wild[i], p) {
-				p, wild, i = cover(wild[i], p), slices.Delete(wild, i, i+1), -1
+		for widened := true; widened; {
+			widened = false
+			for other := range index.With(p) {
+				if widened = kept[other]; widened {
+					delete(kept, other)
+					p = cover(other, p)
+					break
+				}
 			}
 		}
-		wild = append(wild, p)
+		kept[p] = true
+		index.Add(p, p)
 	}
-	return minimal(append(wild, literals...))
+	return slices.Sorted(maps.Keys(kept))
 }
 
 // cover returns the narrowest pattern that contains two that overlap.

@@ -47,6 +47,16 @@ var (
 		"federation-upstream", "federation-upstream-set",
 	})
 	exchangeKeys = []string{"alternate-exchange", "federation-upstream", "federation-upstream-set"}
+	// unsupported has the keys that make RabbitMQ pass over a policy altogether, for each kind of queue.
+	unsupported = map[string][]string{
+		classic: {"max-age", "stream-max-segment-size-bytes", "initial-cluster-size", "delivery-limit", "dead-letter-strategy"},
+		quorum:  append([]string{"max-age", "stream-max-segment-size-bytes", "initial-cluster-size"}, classicOnly...),
+		stream: append([]string{
+			"expires", "message-ttl", "dead-letter-exchange", "dead-letter-routing-key", "max-length", "max-in-memory-length",
+			"max-in-memory-bytes", "overflow", "delivery-limit", "dead-letter-strategy", "target-group-size",
+		}, classicOnly...),
+	}
+	classicOnly = []string{"queue-mode", "ha-mode", "ha-params", "ha-sync-mode", "ha-promote-on-shutdown", "ha-promote-on-failure", "queue-master-locator"}
 	// appliesTo lists the kinds of queue, or "exchange", that each apply-to stands for.
 	appliesTo = map[string][]string{
 		"all": {"exchange", classic, quorum, stream}, "exchanges": {"exchange"}, "queues": {classic, quorum, stream},
@@ -60,6 +70,8 @@ type policy struct {
 	kinds   []string
 	matches func(string) bool
 	targets []string
+	// passedOver has a key that the kind does not support, for each kind of queue that the policy does not apply to.
+	passedOver map[string]string
 }
 
 func (v *vhost) foldPolicies() {
@@ -69,6 +81,7 @@ func (v *vhost) foldPolicies() {
 		if p.kinds == nil {
 			v.fail(def.Place, "policy %s: apply-to must be one of %s", def.Name, strings.Join(slices.Sorted(maps.Keys(appliesTo)), ", "))
 		}
+		p.passedOver = v.passedOver(def.Definition)
 		if inFile = append(inFile, p); p.Operator {
 			operators = append(operators, p)
 		} else {
@@ -89,6 +102,19 @@ func (v *vhost) foldPolicies() {
 	}
 }
 
+func (v *vhost) passedOver(definition definitions.Table) map[string]string {
+	keyOf := map[string]string{}
+	if _, set := definition["queue-leader-locator"]; set && v.major == 3 {
+		keyOf[classic] = "queue-leader-locator"
+	}
+	for kind, keys := range unsupported {
+		if i := slices.IndexFunc(keys, func(key string) bool { return definition[key] != nil }); i >= 0 {
+			keyOf[kind] = keys[i]
+		}
+	}
+	return keyOf
+}
+
 // fold gives an item the keys of the first policy that matches it. No other policy counts.
 func fold(policies []*policy, kind, name string, keys []string, into *arguments) {
 	var winner *policy
@@ -96,6 +122,9 @@ func fold(policies []*policy, kind, name string, keys []string, into *arguments)
 		if winner != nil && p.Rank < winner.Rank {
 			break
 		} else if !slices.Contains(p.kinds, kind) || !p.matches(name) {
+			continue
+		} else if key := p.passedOver[kind]; key != "" {
+			p.exact("RabbitMQ applies none of it to a %s queue, which does not support %s.", kind, key)
 			continue
 		} else if winner != nil {
 			into.approximate("Policies %s and %s match with the same priority, so RabbitMQ may apply either. The plan follows the first.", winner.Name, p.Name)
@@ -117,7 +146,7 @@ func fold(policies []*policy, kind, name string, keys []string, into *arguments)
 			argument = key
 		}
 		had, given := into.values[argument]
-		if !given || slices.Contains(smallerWins, key) && tighter(value, had.value) {
+		if !given || slices.Contains(smallerWins, key) && tighter(value, had.value) || key == "overflow" && kind == quorum {
 			into.values[argument] = setting{value, winner.Place}
 		}
 	}
@@ -132,7 +161,7 @@ func tighter(a, b any) bool {
 
 func (p *policy) summary() plan.Item {
 	if len(p.targets) == 0 {
-		p.exact("It decides nothing: no name matches it, or other policies outrank it.")
+		p.exact("It decides nothing: it applies to no name, or other policies outrank it.")
 	} else {
 		p.exact("It is folded into %s.", listed(p.targets))
 	}

@@ -23,13 +23,10 @@ type reader struct {
 // route finds the subjects that reach each queue.
 func (v *vhost) route() {
 	for _, x := range v.exchanges.list {
-		x.literals = map[string][]*binding{}
 		for _, b := range x.bindings {
 			v.compile(b)
-			if len(b.patterns) == 1 && !subject.HasWildcard(b.patterns[0]) {
-				x.literals[b.patterns[0]] = append(x.literals[b.patterns[0]], b)
-			} else {
-				x.wild = append(x.wild, b)
+			for _, pattern := range b.patterns {
+				x.routes.Add(pattern, route{b, pattern})
 			}
 		}
 		v.noteAlternate(x)
@@ -159,11 +156,8 @@ func (v *vhost) spreadCaveats() {
 	}
 }
 
-// Bounds on following bindings, since patterns multiply from exchange to exchange.
-const (
-	maxWork  = 50_000_000 // comparisons of two patterns
-	workEach = 25         // of a pattern that is kept
-)
+// maxWork bounds the patterns that are followed, since they multiply from exchange to exchange.
+const maxWork = 2_000_000
 
 // follow calls arrive for each queue, and each pattern of those keys that reach it from an exchange.
 // Bindings may form cycles.
@@ -182,20 +176,12 @@ func (v *vhost) follow(from *exchange, keys []string, arrive func(q *queue, keys
 			continue
 		}
 		seen[s] = true
-		candidates := s.at.bindings
-		if !subject.HasWildcard(s.keys) {
-			candidates = slices.Concat(s.at.literals[s.keys], s.at.wild)
-		}
-		for _, b := range candidates {
-			for _, pattern := range b.patterns {
-				v.work++
-				if both, ok := subject.Intersect(s.keys, pattern); !ok {
-					continue
-				} else if v.work += workEach; b.queue != nil {
-					arrive(b.queue, both)
-				} else {
-					todo = append(todo, step{b.exchange, both})
-				}
+		for r := range s.at.routes.With(s.keys) {
+			both, _ := subject.Intersect(s.keys, r.pattern)
+			if v.work++; r.queue != nil {
+				arrive(r.queue, both)
+			} else {
+				todo = append(todo, step{r.exchange, both})
 			}
 		}
 		if v.work > maxWork {

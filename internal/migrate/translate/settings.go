@@ -53,6 +53,7 @@ type deadLettering struct {
 	rekeyed       bool
 	ttl           time.Duration
 	expires       bool // messages are dead-lettered after ttl
+	overflows     bool // and when the queue is full
 }
 
 func (v *vhost) readExchange(x *exchange) {
@@ -182,7 +183,7 @@ func (q *queue) readLimits() {
 	}
 	q.approximate("Its length limit is the stream's, which also counts unacknowledged messages, and in bytes their subjects and headers.")
 	if q.dead != nil && overflow != "reject-publish" {
-		q.discardNew = true
+		q.discardNew, q.dead.overflows = true, true
 		q.untranslatable("A full stream dead-letters nothing, so it refuses new messages and loses none. To drop the oldest, set discard: old.")
 	}
 }

@@ -41,8 +41,7 @@ type exchange struct {
 	arguments
 	routesAs string // its type, or the one that a plugin's type wraps
 	bindings []*binding
-	literals map[string][]*binding // those without wildcards, by their pattern
-	wild     []*binding
+	routes   plan.Overlaps[route]
 	caveats  notes // why what passes through it may not reach the planned consumers
 }
 
@@ -62,6 +61,12 @@ type binding struct {
 	queue    *queue // where it leads, or else to exchange
 	exchange *exchange
 	patterns []string // of the keys that it passes
+}
+
+// A route is one pattern of a binding.
+type route struct {
+	*binding
+	pattern string
 }
 
 // builtIn are the exchanges that every vhost has, and that no export lists.

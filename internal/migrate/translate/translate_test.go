@@ -146,6 +146,21 @@ var cases = []testCase{{
 		`queue x, .*dead_letter: dead-letter.x`, `queue "y", .*30m0s, routing.*would come back`, `queue self, .*30m0s, routing.*straight back`,
 	},
 }, {
+	name: "dead letters are exact only if every key takes the same way", exchanges: "e direct; dlx direct; all topic", bindings: "e a k1; e a k2; e b k1; e c k1; dlx d k1; all d1 #; all d2 *",
+	queues: `a {"x-dead-letter-exchange": "dlx"}; b {"x-dead-letter-exchange": "dlx"}; c {"x-dead-letter-exchange": "all"}; d; d1; d2`,
+	want:   []string{`queue a, .*approximate, text: "?Each of its dead letters goes to d,`, `queue b, .*exact, text: Its dead letters go to d\.`, `queue c, .*exact, text: Its dead letters go to d1 and d2`},
+}, {
+	name: "dead letters keep their keys from queue to queue", exchanges: "e direct; last direct", bindings: "e a k; inner b k; last c k",
+	more:   `"exchanges": [{"name": "inner", "type": "direct", "internal": true}]`,
+	queues: `a {"x-dead-letter-exchange": "inner"}; b {"x-dead-letter-exchange": "last", "x-message-ttl": 5}; c`,
+	want:   []string{`queue c, .*dead-letter.b.*approximate.*not what expires`},
+}, {
+	name: "a policy with a key that a type of queue lacks", queues: `c {"x-overflow": "drop-head"}; q {"x-queue-type": "quorum", "x-overflow": "drop-head"}`,
+	more: `"policies": [
+		{"name": "mirror", "pattern": "", "priority": 2, "definition": {"ha-mode": "all", "message-ttl": 5000, "max-length": 3, "overflow": "reject-publish"}},
+		{"name": "next", "pattern": "", "definition": {"delivery-limit": 2, "max-length": 9, "overflow": "reject-publish"}}]`,
+	want: []string{`stream C, .*max_age: 5s, max_msgs: 3}`, `stream Q, .*replicas: 3, max_msgs: 9, discard: new}`, `other .*mirror.*none of it to a quorum queue`},
+}, {
 	name: "retry loops", exchanges: "e topic; retry fanout", bindings: "e work a.*; retry wait; retry audit",
 	queues: `work {"x-dead-letter-exchange": "retry"}; wait {"x-dead-letter-exchange": "e", "x-message-ttl": 15000}; audit; delay {"x-dead-letter-exchange": "e", "x-dead-letter-routing-key": "a.b", "x-message-ttl": 1}`,
 	want: []string{

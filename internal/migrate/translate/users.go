@@ -55,8 +55,10 @@ func (v *vhost) translateUser(p definitions.Permission) plan.User {
 			continue
 		} else if x != nil && x.Type == plan.Topic || t.Exchange == "amq.topic" {
 			topics[t.Exchange] = t
+		} else if x == nil {
+			n.approximate("Its topic permission on %q is left out, since that exchange is not defined. If a service declares it, define it and plan again.", t.Exchange)
 		} else {
-			n.exact("Its topic permission on %q decides nothing, since there is no such topic exchange.", t.Exchange)
+			n.exact("Its topic permission on %q decides nothing, since that is no topic exchange.", t.Exchange)
 		}
 	}
 	if len(topics) == 0 && everything.MatchString(p.Configure) && everything.MatchString(p.Write) && everything.MatchString(p.Read) {
