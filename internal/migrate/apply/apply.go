@@ -3,6 +3,7 @@ package apply
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -67,27 +68,43 @@ func Apply(ctx context.Context, js jetstream.JetStream, v *plan.Vhost, options O
 	return &c.Result, c.carryOut(c.Steps, v)
 }
 
-// parallel is how many consumers are made at once, so that they share syncs.
+// parallel is how many streams or consumers are made at once, so that they share syncs.
 const parallel = 32
 
-func (a api) carryOut(steps []*Step, v *plan.Vhost) error {
-	// A stream may give up a subject that another is to take, so those that lose some go first.
-	streams := slices.DeleteFunc(slices.Clone(steps), func(s *Step) bool { return s.stream == nil })
-	for _, action := range []Action{Update, Create} {
-		if err := a.untilNoOverlap(slices.DeleteFunc(slices.Clone(streams), func(s *Step) bool { return s.Action != action })); err != nil {
-			return err
-		}
-	}
+// each does the chosen steps, several at a time, until one fails.
+func (a api) each(steps []*Step, chosen func(*Step) bool, do func(*Step) error) error {
 	group, ctx := errgroup.WithContext(a.ctx)
 	group.SetLimit(parallel)
 	for _, s := range steps {
-		if s.consumer != nil && ctx.Err() == nil {
-			group.Go(func() error {
-				return s.finish(call(a, "CONSUMER.CREATE."+s.Stream+"."+s.Consumer, jsapi.ConsumerRequest{Stream: s.Stream, Config: s.consumer}, &struct{}{}))
-			})
+		if chosen(s) && ctx.Err() == nil {
+			group.Go(func() error { return do(s) })
 		}
 	}
-	if err := group.Wait(); err != nil {
+	return cmp.Or(group.Wait(), a.ctx.Err())
+}
+
+func (a api) putStream(s *Step) error {
+	return s.finish(call(a, "STREAM."+strings.ToUpper(string(s.Action))+"."+s.Stream, s.stream, &struct{}{}))
+}
+
+func (a api) putConsumer(s *Step) error {
+	return s.finish(call(a, "CONSUMER.CREATE."+s.Stream+"."+s.Consumer, jsapi.ConsumerRequest{Stream: s.Stream, Config: s.consumer}, &struct{}{}))
+}
+
+func (a api) carryOut(steps []*Step, v *plan.Vhost) error {
+	// A stream may give up a subject that another is to take, so the updates go first.
+	if err := a.untilNoOverlap(slices.DeleteFunc(slices.Clone(steps), func(s *Step) bool { return s.stream == nil || s.Action != Update })); err != nil {
+		return err
+	}
+	for _, copies := range []bool{false, true} { // origins first
+		isNew := func(s *Step) bool {
+			return s.stream != nil && s.Action == Create && len(s.stream.Sources) > 0 == copies
+		}
+		if err := a.each(steps, isNew, a.putStream); err != nil {
+			return err
+		}
+	}
+	if err := a.each(steps, func(s *Step) bool { return s.consumer != nil }, a.putConsumer); err != nil {
 		return err
 	}
 	for _, s := range v.Streams {
@@ -108,7 +125,7 @@ func (a api) untilNoOverlap(steps []*Step) error {
 			refusal error
 		)
 		for _, s := range steps {
-			err := s.finish(call(a, "STREAM."+strings.ToUpper(string(s.Action))+"."+s.Stream, s.stream, &struct{}{}))
+			err := a.putStream(s)
 			if errors.Is(err, jsapi.ErrSubjectsOverlap) {
 				later, refusal = append(later, s), err
 			} else if err != nil {
@@ -139,11 +156,12 @@ func (s *Step) finish(err error) error {
 	return nil
 }
 
-const sourcePatience = 30 * time.Second
+// patience is how long a stream may take to have a leader, or to start copying.
+const patience = 30 * time.Second
 
 // awaitSources waits until a stream copies. Until then, its origins keep nothing for it.
 func (a api) awaitSources(name string) error {
-	for end := time.Now().Add(sourcePatience); ; time.Sleep(10 * time.Millisecond) {
+	for end := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
 		var info jsapi.StreamInfo
 		if err := call(a, "STREAM.INFO."+name, struct{}{}, &info); err != nil {
 			return err
@@ -163,7 +181,16 @@ type api struct {
 	js  jetstream.JetStream
 }
 
+// call waits out an election, such as the first of a stream that has just been made. Every request here can be repeated.
 func call[Request, Reply any](a api, subject string, request Request, reply *Reply) error {
+	for end := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
+		if err := callOnce(a, subject, request, reply); !errors.Is(err, jsapi.ErrUnavailable) || time.Now().After(end) {
+			return err
+		}
+	}
+}
+
+func callOnce[Request, Reply any](a api, subject string, request Request, reply *Reply) error {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return err
