@@ -123,7 +123,13 @@ func (a *app) runComparison(cmd *cobra.Command, c *compare.Comparison, broker *r
 		if broker == nil {
 			return run(s.ctx, nil)
 		}
-		return broker.With(s.ctx, run)
+		// The loss of dotbus ends the comparison, but leaves it the connection to remove its queues.
+		return broker.With(context.WithoutCancel(s.ctx), func(ctx context.Context, conn *amqp.Connection) error {
+			ctx, end := context.WithCancelCause(ctx)
+			defer end(nil)
+			defer context.AfterFunc(s.ctx, func() { end(context.Cause(s.ctx)) })()
+			return run(ctx, conn)
+		})
 	})(cmd, nil)
 	return report, err
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/dotbus/dotbus/internal/migrate/route"
@@ -35,7 +36,7 @@ type Comparison struct {
 
 const tick = 50 * time.Millisecond
 
-// Run compares until the end, and fails if a source is lost. The sources go on until the caller closes
+// Run compares until the end, and fails if a source is lost. The sources on dotbus go on until the caller closes
 // the connections, of which conn may be nil if no source is on RabbitMQ.
 func (c *Comparison) Run(ctx context.Context, js jetstream.JetStream, conn *amqp.Connection) (Report, error) {
 	ctx, fail := context.WithCancelCause(ctx)
@@ -56,7 +57,9 @@ func (c *Comparison) Run(ctx context.Context, js jetstream.JetStream, conn *amqp
 		}
 		var err error
 		if source := c.Sources[side]; source.OnRabbit() {
-			err = source.listenOnRabbit(conn, emit, fail)
+			queue := route.Prefix + ".compare." + nuid.Next()
+			defer remove(conn, queue)
+			err = source.listenOnRabbit(conn, queue, emit, fail)
 		} else {
 			err = source.listenOnDotbus(ctx, js, emit)
 		}

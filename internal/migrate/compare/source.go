@@ -10,7 +10,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/nats-io/nuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/dotbus/dotbus/internal/migrate/plan"
@@ -95,13 +94,20 @@ const (
 	prefetch     = 1024
 )
 
-// listenOnRabbit binds a queue of its own, which goes when the connection does.
-func (s Source) listenOnRabbit(conn *amqp.Connection, emit func(heard), fail func(error)) error {
+// remove deletes a source's queue. It would go with its connection, but RabbitMQ 4 then refuses the publishes that are on their way to it.
+func remove(conn *amqp.Connection, queue string) {
+	_ = rabbit.Try(conn, func(ch *amqp.Channel) error { // if the connection is lost, so is the queue
+		_, err := ch.QueueDelete(queue, false, false, false)
+		return err
+	})
+}
+
+// listenOnRabbit binds an exclusive queue of that name.
+func (s Source) listenOnRabbit(conn *amqp.Connection, name string, emit func(heard), fail func(error)) error {
 	ch, err := conn.Channel()
 	if err != nil {
 		return err
 	}
-	name := route.Prefix + ".compare." + nuid.Next()
 	if _, err := ch.QueueDeclare(name, false, false, true, false, route.Bounded(heldMessages, heldBytes, route.Nowhere)); err != nil {
 		return err
 	}
