@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/spf13/cobra"
 
@@ -58,7 +59,7 @@ bindings is ever deleted.`,
 			return usagef("say where RabbitMQ's management API is, with --management or $%s", managementURLVariable)
 		}
 		return a.withClient(cmd.Context(), func(c *client) error {
-			if b.JS, err = bridge.NewJetStream(c.Conn, c.timeout); err != nil {
+			if b.JS, err = jetstream.New(c.Conn, jetstream.WithDefaultTimeout(c.timeout)); err != nil {
 				return err
 			}
 			return explainAPI(broker.With(c.ctx, func(ctx context.Context, conn *amqp.Connection) error {

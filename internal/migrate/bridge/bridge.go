@@ -166,7 +166,7 @@ type session struct {
 
 func (b *bridge) connect(ctx context.Context) error {
 	return b.Dotbus(ctx, func(ctx context.Context, nc *nats.Conn) error {
-		js, err := NewJetStream(nc, b.Timeout)
+		js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(b.Timeout))
 		if err != nil {
 			return err
 		}

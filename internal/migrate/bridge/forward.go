@@ -21,6 +21,7 @@ type forwarder struct {
 	*session
 	// keeping is the channel to the queue of refused messages.
 	keeping *amqp.Channel
+	storer  *Storer
 	sealer  *sealer
 	flights chan *flight
 	// unheard is the reply subject of a copied request. Its caller is answered by the service on RabbitMQ.
@@ -68,6 +69,9 @@ func (s *session) startForward(replicas int) error {
 	t := s.newTap(resumed)
 	f := &forwarder{session: s, unheard: s.nc.NewInbox(), flights: make(chan *flight, window)}
 	if f.keeping, err = rabbit.Confirming(s.sender); err != nil {
+		return err
+	}
+	if f.storer, err = NewStorer(s.nc, s.Timeout); err != nil {
 		return err
 	}
 	if err := t.bind(!resumed); err != nil {
@@ -122,6 +126,7 @@ func (f *forwarder) startReading(seal string) error {
 // A crossing is a message on its way to dotbus.
 type crossing struct {
 	route.Message
+	print               route.Fingerprint
 	redelivered, traced bool
 	retry               bool // it comes from the queue of refused messages
 	refusal             error
@@ -129,10 +134,10 @@ type crossing struct {
 
 // A flight is a batch that dotbus has been sent, and has yet to confirm.
 type flight struct {
-	crossings []*crossing
+	crossings []crossing
 	stored    []*nats.Msg
 	owners    []*crossing // of each of stored
-	storing
+	*storing
 	markers []string
 	lastTag uint64
 	size    int
@@ -142,6 +147,7 @@ type flight struct {
 func (f *forwarder) send(batch []amqp.Delivery) error {
 	last := &batch[len(batch)-1]
 	fl, hadMessages := &flight{lastTag: last.DeliveryTag}, false
+	fl.crossings, fl.stored, fl.owners = make([]crossing, 0, len(batch)), make([]*nats.Msg, 0, len(batch)), make([]*crossing, 0, len(batch))
 	for i := range batch {
 		d := &batch[i]
 		fl.size += rabbit.Size(d)
@@ -152,13 +158,16 @@ func (f *forwarder) send(batch []amqp.Delivery) error {
 			continue
 		}
 		hadMessages = true
-		c := &crossing{Message: route.Read(d), redelivered: d.Redelivered, traced: d.Exchange == route.Firehose, retry: route.Wrapped(d)}
-		subjects := f.router.Subjects(c.Message)
-		if len(subjects) > 0 {
-			fl.crossings = append(fl.crossings, c)
+		message := route.Read(d)
+		subjects := f.router.Subjects(message)
+		if len(subjects) == 0 {
+			continue
 		}
+		fl.crossings = append(fl.crossings, crossing{Message: message, redelivered: d.Redelivered, traced: d.Exchange == route.Firehose, retry: route.Wrapped(d)})
+		c := &fl.crossings[len(fl.crossings)-1]
 		for _, subject := range subjects {
-			if m := c.Copy(subject, d.Redelivered); f.router.Stored(subject) {
+			var m *nats.Msg
+			if m, c.print = c.CopyAndFingerprint(subject, d.Redelivered); f.router.Stored(subject) {
 				fl.stored, fl.owners = append(fl.stored, m), append(fl.owners, c)
 			} else if err := f.broadcast(m, c.ReplyTo != ""); turnedDown(err) {
 				c.refusal = err
@@ -168,7 +177,7 @@ func (f *forwarder) send(batch []amqp.Delivery) error {
 		}
 	}
 	f.sealer.sawBatch(last, hadMessages)
-	fl.storing = startStoring(f.js, fl.stored)
+	fl.storing = f.storer.start(fl.stored)
 	f.flights <- fl // there is room for all that may be unacknowledged
 	return nil
 }
@@ -209,8 +218,10 @@ func (f *forwarder) settle(flights []*flight) error {
 		if err := f.store(fl); err != nil {
 			return err
 		}
-		crossings, markers = append(crossings, fl.crossings...), append(markers, fl.markers...)
-		size += fl.size
+		for i := range fl.crossings {
+			crossings = append(crossings, &fl.crossings[i])
+		}
+		markers, size = append(markers, fl.markers...), size+fl.size
 	}
 	// The ledger's answer also shows that dotbus has read the messages that no stream takes.
 	if err := f.record(crossings); err != nil {
@@ -260,7 +271,7 @@ func (f *forwarder) store(fl *flight) error {
 		if !sleep(f.ctx, pause) {
 			return context.Cause(f.ctx)
 		}
-		fl.storing = startStoring(f.js, messages)
+		fl.storing = f.storer.start(messages)
 	}
 }
 
@@ -281,13 +292,13 @@ func (f *forwarder) record(crossings []*crossing) error {
 		switch {
 		case c.retry:
 		case c.refusal != nil:
-			copied.Refused = append(copied.Refused, c.Fingerprint())
+			copied.Refused = append(copied.Refused, c.print)
 		case c.traced:
-			copied.Traced = append(copied.Traced, c.Fingerprint())
+			copied.Traced = append(copied.Traced, c.print)
 		case c.redelivered:
-			copied.Again = append(copied.Again, c.Fingerprint())
+			copied.Again = append(copied.Again, c.print)
 		default:
-			copied.First = append(copied.First, c.Fingerprint())
+			copied.First = append(copied.First, c.print)
 		}
 	}
 	if err := rabbit.Send(f.ctx, f.keeping, RefusedQueue, kept...); err != nil {

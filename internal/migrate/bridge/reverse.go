@@ -54,6 +54,17 @@ func (o *outlets) to(exchange string) (*outlet, error) {
 	return o.channels[exchange], nil
 }
 
+// trim closes the channels if there are many, as a connection has only about 2,000. None may await a confirm.
+func (o *outlets) trim() {
+	const most = 32
+	if len(o.channels) > most {
+		for _, out := range o.channels {
+			out.Close()
+		}
+		clear(o.channels)
+	}
+}
+
 // publish returns a function that waits for the confirm. Those of one outlet are for one goroutine to call.
 func (o *outlets) publish(m route.Message) (wait func() error) {
 	out, err := o.to(m.Exchange)
@@ -242,9 +253,12 @@ func (s *session) sendBack(out *outlets, batch []jetstream.Msg) error {
 			waits[i] = func() error { return err }
 		} else if wanted {
 			m.DeliveryMode = cmp.Or(m.DeliveryMode, amqp.Persistent) // it was stored here
-			waits[i] = out.publish(m)
+			if waits[i] = out.publish(m); meta.NumDelivered > 1 {
+				_ = waits[i]() // it may have closed the channel before, and must not take the same others with it each time
+			}
 		}
 	}
+	defer out.trim()
 	for i, msg := range batch {
 		settle := msg.Ack
 		if waits[i] != nil {

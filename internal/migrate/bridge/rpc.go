@@ -169,6 +169,7 @@ func (s *session) startCalling() (err error) {
 }
 
 func (c *caller) pass(out *outlets, batch []*nats.Msg) {
+	defer out.trim()
 	waits := make([]func() error, len(batch))
 	for i, msg := range batch {
 		m, wanted, err := c.back(msg.Subject, msg.Header, msg.Data, false)

@@ -60,28 +60,34 @@ const timestampHeader = "Amqp-Timestamp"
 // Encode returns the headers for all of a message but its body. Equal messages give equal headers.
 func Encode(p amqp.Publishing) nats.Header {
 	h := make(nats.Header, len(p.Headers)+4)
-	put := func(name string, value any) {
-		kind, text := format(value)
-		h.Set(name, text)
+	values := make([]string, 0, len(p.Headers)+4) // one allocation for them all
+	set := func(name, text string) {
+		values = append(values, text)
+		h[name] = slices.Clip(values[len(values)-1:])
+	}
+	put := func(name, kind, text string) {
+		set(name, text)
 		if kind != kindString {
 			h.Add(typesHeader, name+"="+kind)
 		}
 	}
 	for _, property := range textProperties(&p) {
 		if *property.field != "" {
-			put(property.header, *property.field)
+			kind, text := formatString(*property.field)
+			put(property.header, kind, text)
 		}
 	}
 	for _, property := range byteProperties(&p) {
 		if *property.field != 0 {
-			h.Set(property.header, strconv.Itoa(int(*property.field)))
+			set(property.header, strconv.Itoa(int(*property.field)))
 		}
 	}
 	if !p.Timestamp.IsZero() {
-		h.Set(timestampHeader, formatTime(p.Timestamp))
+		set(timestampHeader, formatTime(p.Timestamp))
 	}
 	for name, value := range p.Headers {
-		put(Name(name), value)
+		kind, text := format(value)
+		put(Name(name), kind, text)
 	}
 	slices.Sort(h[typesHeader])
 	return h

@@ -54,6 +54,13 @@ func format(value any) (kind, text string) {
 	return n.Kind, string(encoded)
 }
 
+func formatString(v string) (kind, text string) {
+	if utf8.ValidString(v) && v == strings.TrimSpace(v) && !strings.ContainsFunc(v, unicode.IsControl) {
+		return kindString, v
+	}
+	return kindEscaped, escapeBytes(v, func(i int) bool { return v[i] <= ' ' || v[i] > '~' || v[i] == '%' })
+}
+
 func parse(kind, text string) (any, error) {
 	n := node{Kind: kind, Text: text}
 	var err error
@@ -76,10 +83,8 @@ func toNode(value any) node {
 	case nil:
 		return node{Kind: kindNull}
 	case string:
-		if utf8.ValidString(v) && v == strings.TrimSpace(v) && !strings.ContainsFunc(v, unicode.IsControl) {
-			return node{Kind: kindString, Text: v}
-		}
-		return node{Kind: kindEscaped, Text: escapeBytes(v, func(i int) bool { return v[i] <= ' ' || v[i] > '~' || v[i] == '%' })}
+		kind, text := formatString(v)
+		return node{Kind: kind, Text: text}
 	case int32: // the usual number, spared the reflection below
 		return node{Kind: "int32", Text: strconv.Itoa(int(v))}
 	case []byte:

@@ -82,6 +82,9 @@ func (b *Brokers) Move(ctx context.Context, q *plan.Queue, stop <-chan struct{})
 	if slices.ContainsFunc(listed, func(l listedQueue) bool { return l.Name == q.Name && !l.AutoDelete }) {
 		take = rabbit.Take
 	}
+	if m.storer, err = bridge.NewStorer(b.JS.Conn(), b.JS.Options().DefaultTimeout); err != nil {
+		return m.result, err
+	}
 	if err := m.readLedger(ctx, stop); err != nil {
 		return m.result, err
 	}
@@ -105,6 +108,7 @@ type mover struct {
 	*Brokers
 	queue  *plan.Queue
 	router *route.Router
+	storer *bridge.Storer
 	ledger *ledger.Ledger // nil if no bridge has run
 	copies *ledger.Copies
 	// forgetful means that the ledger has lost its oldest records.
@@ -218,7 +222,7 @@ func (m *mover) move(ctx context.Context, batch []amqp.Delivery) error {
 	}
 	copied := len(settled)
 	var refusal error
-	for i, err := range bridge.Store(ctx, m.JS, fresh) {
+	for i, err := range m.storer.Store(ctx, fresh) {
 		if err == nil {
 			settled = append(settled, sent[i])
 			if fresh[i].Header.Get(route.RepeatHeader) != "" {

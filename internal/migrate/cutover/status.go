@@ -26,7 +26,7 @@ type Brokers struct {
 	Vhost      *plan.Vhost
 	Conn       *amqp.Connection
 	Management *rabbit.Management
-	JS         jetstream.JetStream // from [bridge.NewJetStream]
+	JS         jetstream.JetStream
 }
 
 // Status is what is left on RabbitMQ.

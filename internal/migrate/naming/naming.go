@@ -32,6 +32,9 @@ const emptyWord = "%"
 
 // Subject returns the subject of a message. The default exchange is "".
 func Subject(exchange, key string) string {
+	if plainKey(key) {
+		return Exchange(exchange) + "." + key
+	}
 	var b strings.Builder
 	b.Grow(len(exchange) + 1 + len(key))
 	b.WriteString(Exchange(exchange))
@@ -42,6 +45,21 @@ func Subject(exchange, key string) string {
 		}
 	}
 	return b.String()
+}
+
+// plainKey reports whether a key has words, none of them empty or in need of an escape. Nearly all are so.
+func plainKey(key string) bool {
+	return key != "" && key[0] != '.' && key[len(key)-1] != '.' && !strings.Contains(key, "..") && plain(key)
+}
+
+// plain reports whether s has only bytes that are never escaped.
+func plain(s string) bool {
+	for _, c := range []byte(s) {
+		if letter := c|0x20 >= 'a' && c|0x20 <= 'z'; !letter && (c < '0' || c > '9') && c != '.' && c != '-' && c != '_' {
+			return false
+		}
+	}
+	return true
 }
 
 // Parse undoes [Subject]. It returns false for a subject that Subject never returns.
@@ -91,6 +109,8 @@ func Word(word string) string { return escape(word, "") }
 func escape(s, also string) string {
 	if s == "" {
 		return emptyWord
+	} else if plain(s) {
+		return s
 	}
 	out := make([]byte, 0, len(s))
 	for len(s) > 0 {

@@ -128,7 +128,9 @@ func (m Message) Keys() []string { return append([]string{m.Key}, texts(m.Header
 func (m Message) Subject() string { return naming.Subject(m.Exchange, m.Key) }
 
 func stamp(subject string, body []byte) string {
-	return subject + " " + hex.EncodeToString(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(body)))
+	var sum [4]byte
+	binary.BigEndian.PutUint32(sum[:], crc32.ChecksumIEEE(body))
+	return subject + " " + hex.EncodeToString(sum[:])
 }
 
 // Bridged reports whether the message is the bridge's copy of one from dotbus.
@@ -199,7 +201,24 @@ func addedByQueue(name string) bool {
 // Copy returns the message for dotbus, stamped.
 func (m Message) Copy(subject string, repeat bool) *nats.Msg {
 	m.Headers = without(m.Headers, addedByBridge)
+	return m.copyWith(codec.Encode(m.Publishing), subject, repeat)
+}
+
+// CopyAndFingerprint is [Message.Copy] and [Message.Fingerprint], which for most messages can share their encoding.
+func (m Message) CopyAndFingerprint(subject string, repeat bool) (*nats.Msg, Fingerprint) {
+	same := m.Expiration == "" && (m.Timestamp.IsZero() || m.Timestamp.Unix() == int64(uint32(m.Timestamp.Unix())))
+	for name := range m.Headers {
+		same = same && !addedByBridge(name) && !addedByQueue(name)
+	}
+	if !same {
+		return m.Copy(subject, repeat), m.Fingerprint()
+	}
 	h := codec.Encode(m.Publishing)
+	p := m.fingerprintWith(h)
+	return m.copyWith(h, subject, repeat), p
+}
+
+func (m Message) copyWith(h nats.Header, subject string, repeat bool) *nats.Msg {
 	h.Set(StampHeader, stamp(subject, m.Body))
 	if own := m.Subject(); own != subject {
 		h.Set(OriginHeader, own)
@@ -239,10 +258,16 @@ func (m Message) Fingerprint() Fingerprint {
 	if !m.Timestamp.IsZero() {
 		m.Timestamp = time.Unix(int64(uint32(m.Timestamp.Unix())), 0) // all that the firehose keeps
 	}
-	h := codec.Encode(m.Publishing)
-	names := slices.AppendSeq(make([]string, 0, len(h)), maps.Keys(h))
+	return m.fingerprintWith(codec.Encode(m.Publishing))
+}
+
+func (m Message) fingerprintWith(h nats.Header) Fingerprint {
+	names := make([]string, 0, 16)
+	for name := range h {
+		names = append(names, name)
+	}
 	slices.Sort(names)
-	text := append(make([]byte, 0, 256), m.Subject()...)
+	text := append(make([]byte, 0, 512), m.Subject()...)
 	for _, name := range names {
 		for _, value := range h[name] {
 			text = append(append(append(append(text, '\n'), name...), ':'), value...)

@@ -82,3 +82,15 @@ func TestTaps(t *testing.T) {
 		t.Errorf("got %v", taps)
 	}
 }
+
+func TestACopyAndAFingerprintAreTheSameTogetherAsApart(t *testing.T) {
+	for _, p := range []amqp.Publishing{
+		{Headers: amqp.Table{"a": int32(1)}, Body: []byte("b"), Timestamp: time.Unix(5, 0)}, {Expiration: "5"}, {Timestamp: time.Unix(1<<40, 0)},
+		{Headers: amqp.Table{"x-delivery-count": int64(1)}}, {Headers: amqp.Table{RepeatHeader: "true"}},
+	} {
+		m := Message{"x", "a", p}
+		if copied, fingerprint := m.CopyAndFingerprint("queue.a", true); fingerprint != m.Fingerprint() || !reflect.DeepEqual(copied, m.Copy("queue.a", true)) {
+			t.Errorf("they differ for %+v", p)
+		}
+	}
+}

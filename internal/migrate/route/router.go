@@ -38,7 +38,9 @@ func NewRouter(v *plan.Vhost, moved []string) *Router {
 func (r *Router) Queue(name string) *plan.Queue { return r.queues[name] }
 
 // Stored reports whether a stream takes the subject.
-func (r *Router) Stored(subj string) bool { return len(r.captured.MatchString(nil, subj)) > 0 }
+func (r *Router) Stored(subj string) bool {
+	return len(r.captured.MatchString(make([]string, 0, 1), subj)) > 0
+}
 
 // Answered reports whether the subject is for a moved RPC queue.
 func (r *Router) Answered(subj string) bool {
