@@ -229,7 +229,7 @@ func (b *Binding) finish([]byte) error {
 }
 
 func (p *Policy) finish([]byte) (err error) {
-	if p.Rank, err = strconv.Atoi(cmp.Or(string(p.Priority), "0")); err != nil {
+	if p.Rank, err = strconv.Atoi(cmp.Or(strings.TrimSuffix(strings.TrimSpace(string(p.Priority)), ".0"), "0")); err != nil {
 		return errors.New("priority must be a number without a fraction")
 	}
 	return named("name", p.Name)

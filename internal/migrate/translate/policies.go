@@ -77,7 +77,7 @@ type policy struct {
 func (v *vhost) foldPolicies() {
 	var inFile, ordinary, operators []*policy
 	for _, def := range v.policies {
-		p := &policy{Policy: def, kinds: appliesTo[cmp.Or(strings.ToLower(def.ApplyTo), "all")], matches: v.matcher(def.Place, "policy "+def.Name, def.Pattern)}
+		p := &policy{Policy: def, kinds: appliesTo[cmp.Or(strings.ToLower(strings.TrimSpace(def.ApplyTo)), "all")], matches: v.matcher(def.Place, "policy "+def.Name, def.Pattern)}
 		if p.kinds == nil {
 			v.fail(def.Place, "policy %s: apply-to must be one of %s", def.Name, strings.Join(slices.Sorted(maps.Keys(appliesTo)), ", "))
 		}

@@ -157,7 +157,7 @@ var cases = []testCase{{
 }, {
 	name: "a policy with a key that a type of queue lacks", queues: `c {"x-overflow": "drop-head"}; q {"x-queue-type": "quorum", "x-overflow": "drop-head"}`,
 	more: `"policies": [
-		{"name": "mirror", "pattern": "", "priority": 2, "definition": {"ha-mode": "all", "message-ttl": 5000, "max-length": 3, "overflow": "reject-publish"}},
+		{"name": "mirror", "pattern": "", "priority": 2.0, "apply-to": " Queues ", "definition": {"ha-mode": "all", "message-ttl": 5000, "max-length": 3, "overflow": "reject-publish"}},
 		{"name": "next", "pattern": "", "definition": {"delivery-limit": 2, "max-length": 9, "overflow": "reject-publish"}}]`,
 	want: []string{`stream C, .*max_age: 5s, max_msgs: 3}`, `stream Q, .*replicas: 3, max_msgs: 9, discard: new}`, `other .*mirror.*none of it to a quorum queue`},
 }, {
