@@ -194,5 +194,12 @@ func Examine(conn *amqp.Connection, tap amqp.Queue, seal string) (waiting int, s
 			return nil
 		})
 	})
+	if err != nil {
+		return 0, false, err
+	}
+	now, _, err := rabbit.Inspect(conn, TapQueue)
+	if now.Consumers > 0 { // a bridge has started, and may have taken them first
+		waiting = tap.Messages
+	}
 	return waiting, sealed, err
 }
