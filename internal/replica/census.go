@@ -139,6 +139,7 @@ func (g *group) tick() {
 	} else if r != nil {
 		r.tick()
 	}
+	g.askToStart() // a claim can be lost, and nothing else stirs a group of one
 	if len(g.reads) > 0 {
 		g.tickReads()
 	}

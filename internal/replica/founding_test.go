@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"slices"
 	"testing"
 	"time"
 )
@@ -47,6 +48,22 @@ func TestFoundingLosesANodeAtAnyMoment(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Nothing else would stir a group of one whose request to start was lost.
+func TestALoneReplicaAsksAgainToStart(t *testing.T) {
+	scenario(t, 3, func(w *world) {
+		w.startAll()
+		w.await(5*time.Second, "it forms", func() error { return w.agreed(CatalogID) })
+		leader := w.leader(CatalogID)
+		founder := w.servers[(slices.Index(w.servers, leader)+1)%3]
+		l, create := w.plan("B", founder.name)
+		founder.linkTo(leader).cut = true
+		leader.propose(create)
+		w.run(300 * time.Millisecond)
+		founder.linkTo(leader).cut = false
+		w.confirmOne(l, 5*time.Second)
+	})
 }
 
 func TestStartedStreamIsNotFoundedAgain(t *testing.T) {
