@@ -2,6 +2,7 @@ package storage
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"math/rand/v2"
 	"slices"
@@ -246,4 +247,15 @@ func TestAWriteLostWhileItsFileWasClosedKeepsTheJournal(t *testing.T) {
 		t.Fatalf("checkpoint = %v, want ErrFailed", err)
 	}
 	mustOpen(t, fs.Crash(rand.New(rand.NewPCG(1, 1)))).expectWhole(t, history)
+}
+
+func TestACompressedRecordCannotClaimMoreThanItsSegmentHolds(t *testing.T) {
+	m := mustOpen(t, NewMemFS()).Messages(1)
+	claim := binary.AppendUvarint(nil, 100<<20)
+	m.add(&Message{Seq: 1, Time: 1, Payload: claim, CRC: Checksum(claim)}, kindPacked, run{first: 1, count: 1, bytes: 100})
+	r := m.Reader()
+	defer r.Close()
+	if _, err := r.Read(1); !errors.Is(err, ErrDamaged) || cap(r.unpacked) >= 100<<20 {
+		t.Errorf("Read = %v, with a buffer of %d bytes", err, cap(r.unpacked))
+	}
 }

@@ -108,7 +108,7 @@ func FuzzSegment(f *testing.F) {
 		defer s.Close()
 		m := s.Messages(1)
 		m.Append(testMessage(1, 1, 30))
-		m.add(&Message{Seq: 3, Time: 2, Payload: payload, CRC: Checksum(payload)}, recordKind(kind), run{first: 2, count: 2})
+		m.add(&Message{Seq: 3, Time: 2, Payload: payload, CRC: Checksum(payload)}, recordKind(kind), run{first: 2, count: 2, bytes: 1 << 16})
 		m.Append(testMessage(1, 4, 30))
 		seg := m.active
 		m.index = index

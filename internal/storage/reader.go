@@ -37,10 +37,7 @@ type readBuffers struct {
 
 var readBufferPool = sync.Pool{New: func() any { return new(readBuffers) }}
 
-const (
-	maxReadAhead = 512 << 10
-	maxUnpacked  = 1 << 30
-)
+const maxReadAhead = 512 << 10
 
 // Reader returns a Reader, which must be closed. Take it under the stream's
 // lock to be sure of the messages that the stream then has.
@@ -254,11 +251,14 @@ func (r *Reader) lost(offset int, first, last uint64) error {
 
 // unpack makes the records inside a compressed one the window.
 func (r *Reader) unpack(record *Message) error {
+	r.m.mu.Lock()
+	most := weight(r.seg.count, r.seg.bytes)
+	r.m.mu.Unlock()
 	size, err := s2.DecodedLen(record.Payload)
-	if err == nil && size <= maxUnpacked {
+	if err == nil && int64(size) <= most {
 		r.unpacked, err = s2.Decode(sized(r.unpacked, size), record.Payload)
 	}
-	if err != nil || size > maxUnpacked {
+	if err != nil || int64(size) > most {
 		return r.lost(0, r.span.from, record.Seq)
 	}
 	r.window, r.span.to = r.unpacked, record.Seq+1
