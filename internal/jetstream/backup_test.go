@@ -427,6 +427,34 @@ func TestARestoredRetryGoesOnlyToTheConsumerThatFailed(t *testing.T) {
 	c.expectSeqs(c.drain(fails), 2, 3)
 }
 
+func TestARestoredOrderParksNoRetryOfAnotherConsumer(t *testing.T) {
+	t.Parallel()
+	for _, key := range []string{"subject", "2"} {
+		c := start(t, "jetstream: true")
+		c.stream(jetstream.StreamConfig{Name: "S", Subjects: []string{"s.*"}, Retention: jetstream.InterestPolicy})
+		dead := c.stream(jetstream.StreamConfig{Name: "DEAD"})
+		fails := c.consumer("S", jetstream.ConsumerConfig{Durable: "fails", Metadata: map[string]string{jsapi.DeadLetterKey: "DEAD"}})
+		c.publish("s.a")
+		c.answer(c.fetch(fails, 1)[0], "+TERM")
+		c.awaitCount("S", 0)
+		c.expectHeld(dead, 1)
+		ordered := c.consumer("S", jetstream.ConsumerConfig{Durable: "ordered", AckWait: time.Hour, Metadata: map[string]string{jsapi.OrderByKey: key}})
+		c.publish("s.a", "s.a")
+		c.expectOwnCode(0, "DEAD.RETRY.DEAD", 1)
+		c.publish("s.b")
+		out := c.fetch(ordered, 2)
+		c.expectSeqs(out, 2, 5)
+
+		c.replace(c.backUp(nil))
+		c.answer(out[0], "+ACK")
+		c.expectSeqs(c.drain(ordered), 3)
+		info, err := ordered.Info(c.ctx)
+		if c.must(err); info.NumPending != 0 {
+			t.Errorf("by %s, %d messages are pending", key, info.NumPending)
+		}
+	}
+}
+
 func TestABackupHasNothingThatALongRollupReplaced(t *testing.T) {
 	t.Parallel()
 	c := start(t, "jetstream: true")

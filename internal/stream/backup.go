@@ -126,6 +126,11 @@ func (s *State) importLetters(record *LetterRecord) {
 	for _, seq := range slices.Sorted(maps.Keys(addressees)) {
 		s.addressed = append(s.addressed, address{seq, addressees[seq]})
 	}
+	for _, c := range slices.Clone(s.ordered) { // what is for others is not parked
+		c.catchUp()
+		c.beginOrder(c.endOrder())
+		c.changed()
+	}
 }
 
 // SubjectsOutside returns patterns for the held subjects that match none of those
