@@ -70,6 +70,8 @@ func (h *hosted) adopt(st *stream.State, sc *stream.Consumer, now time.Time) *co
 		h.names.Unlock()
 		if sc.Config().Sourcing {
 			h.service.copiers.add(h)
+		} else if sc.Config().AckPolicy == jsapi.AckFlowControl { // a source may have been waiting for it
+			h.service.copiers.review()
 		}
 	}
 	c.configure(sc.Config(), now)

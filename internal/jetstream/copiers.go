@@ -98,14 +98,14 @@ func (h *hosted) copiers() (found []copier) {
 // dropUnused deletes the consumers that no copy reads, and reports whether it got through.
 func (h *hosted) dropUnused(consumers []copier) bool {
 	s := h.service
-	if len(s.unused(consumers)) == 0 {
+	if len(h.unused(consumers)) == 0 {
 		return true
 	}
 	// This node may not have heard of a new copy yet.
 	if wait(s, s.node.Catalog().Barrier) != nil {
 		return false
 	}
-	for _, c := range s.unused(consumers) {
+	for _, c := range h.unused(consumers) {
 		if err := h.deleteConsumer(c.id); err != nil && !err.Is(jsapi.ErrConsumerNotFound) {
 			return false
 		}
@@ -113,14 +113,14 @@ func (h *hosted) dropUnused(consumers []copier) bool {
 	return true
 }
 
-func (s *Service) unused(consumers []copier) (unused []copier) {
+func (h *hosted) unused(consumers []copier) (unused []copier) {
 	var used, others []copier
-	wanted := map[feed.Owner]map[string]bool{}
+	copies := map[feed.Owner]*copyNeeds{}
 	for _, c := range consumers {
-		if wanted[c.owner] == nil {
-			wanted[c.owner] = s.consumersOf(c.owner)
+		if copies[c.owner] == nil {
+			copies[c.owner] = h.service.needsOf(c.owner)
 		}
-		if wanted[c.owner][c.config.Name] {
+		if copies[c.owner].consumers[c.config.Name] != nil {
 			used = append(used, c)
 		} else {
 			others = append(others, c)
@@ -128,27 +128,55 @@ func (s *Service) unused(consumers []copier) (unused []copier) {
 	}
 	for _, c := range others {
 		succeeds := func(u copier) bool { return u.owner == c.owner && slices.Equal(u.config.Filters(), c.config.Filters()) }
-		if restored := c.config.Metadata[restoredKey] != ""; restored && slices.ContainsFunc(used, succeeds) || !restored && feed.IsConsumerName(c.config.Name) {
+		var done bool
+		if needs := copies[c.owner]; c.config.Metadata[restoredKey] != "" {
+			done = slices.ContainsFunc(used, succeeds) && !h.awaits(needs)
+		} else {
+			done = feed.IsConsumerName(c.config.Name) && (feed.MadeForAnother(c.config, needs.id) || !h.awaits(needs))
+		}
+		if done {
 			unused = append(unused, c)
 		}
 	}
 	return unused
 }
 
-// consumersOf returns the names of the durable consumers that a stream's mirror or sources would make.
-func (s *Service) consumersOf(owner feed.Owner) map[string]bool {
-	names := map[string]bool{}
-	if entry := readCatalog(s, func(c *catalog.State) *catalog.Stream { return c.Stream(owner.Account, owner.Stream) }); entry != nil {
-		for _, options := range feedsOf(entry) {
-			names[feed.New(options).Consumer()] = true
+// awaits reports whether a copy of h still lacks one of its consumers. Its old ones
+// must then stay, since they alone may hold messages that the new one is to read.
+func (h *hosted) awaits(needs *copyNeeds) bool {
+	for name, source := range needs.consumers {
+		if account, origin, found := h.service.locate(needs.account, source); found && account == h.account.name && origin == h.name && h.consumer([]byte(name)) == nil {
+			return true
 		}
 	}
-	return names
+	return false
+}
+
+// copyNeeds is what the catalog says that a stream reads: nothing, if it is gone.
+type copyNeeds struct {
+	account   string
+	id        uint64
+	consumers map[string]*jsapi.StreamSource // its mirror or sources, by the durable consumers that they would read
+}
+
+func (s *Service) needsOf(owner feed.Owner) *copyNeeds {
+	needs := &copyNeeds{account: owner.Account, consumers: map[string]*jsapi.StreamSource{}}
+	if entry := readCatalog(s, func(c *catalog.State) *catalog.Stream { return c.Stream(owner.Account, owner.Stream) }); entry != nil {
+		needs.id = entry.ID
+		for _, options := range feedsOf(entry) {
+			name := feed.New(options).Consumer()
+			if given := options.Source.Consumer; given != nil {
+				name = given.Name
+			}
+			needs.consumers[name] = options.Source
+		}
+	}
+	return needs
 }
 
 // markRestored is given the resolved config of each consumer in a backup.
 func (s *Service) markRestored(config *jsapi.ConsumerConfig) {
-	if delete(config.Metadata, restoredKey); config.Sourcing && !s.consumersOf(feed.OwnerOf(config))[config.Name] {
+	if delete(config.Metadata, restoredKey); config.Sourcing && s.needsOf(feed.OwnerOf(config)).consumers[config.Name] == nil {
 		config.Metadata[restoredKey] = "true"
 	}
 }

@@ -117,17 +117,19 @@ func (c *client) awaitConsumers(name string, n int) {
 	c.awaitStream(name, fmt.Sprint("has ", n, " consumers"), func(i *jetstream.StreamInfo) bool { return i.State.Consumers == n })
 }
 
+// bReadsA takes whether A has JetStream.
+const bReadsA = `jetstream: true
+	accounts {
+		A { jetstream: %t, users: [{user: a, password: pw}]
+			exports: [{service: "$JS.API.CONSUMER.>"}, {stream: "to.b.>"}, {service: "$JS.FC.>"}] }
+		B { jetstream: true, users: [{user: b, password: pw}]
+			imports: [{service: {account: A, subject: "$JS.API.CONSUMER.>"}, to: "a.API.CONSUMER.>"},
+				{stream: {account: A, subject: "to.b.>"}}, {service: {account: A, subject: "$JS.FC.>"}}] }
+	}`
+
 func TestACopyThatIsGoneLeavesNoConsumerOnAnOriginOutOfReach(t *testing.T) {
 	t.Parallel()
-	const conf = `jetstream: true
-		accounts {
-			A { jetstream: %t, users: [{user: a, password: pw}]
-				exports: [{service: "$JS.API.CONSUMER.>"}, {stream: "to.b.>"}, {service: "$JS.FC.>"}] }
-			B { jetstream: true, users: [{user: b, password: pw}]
-				imports: [{service: {account: A, subject: "$JS.API.CONSUMER.>"}, to: "a.API.CONSUMER.>"},
-					{stream: {account: A, subject: "to.b.>"}}, {service: {account: A, subject: "$JS.FC.>"}}] }
-		}`
-	a := start(t, fmt.Sprintf(conf, true), login("a"))
+	a := start(t, fmt.Sprintf(bReadsA, true), login("a"))
 	b := connect(t, a.srv, login("b"))
 	from := &source{Name: "O", External: &jetstream.ExternalStream{APIPrefix: "a.API", DeliverPrefix: "to.b"}}
 	a.stream(jetstream.StreamConfig{Name: "O", Retention: jetstream.InterestPolicy})
@@ -136,12 +138,12 @@ func TestACopyThatIsGoneLeavesNoConsumerOnAnOriginOutOfReach(t *testing.T) {
 	b.stream(jetstream.StreamConfig{Name: "STAYS", Sources: []*source{from}})
 	a.awaitConsumers("O", 3)
 
-	a.must(a.srv.Reconfigure(fmt.Sprintf(conf, false)))
+	a.must(a.srv.Reconfigure(fmt.Sprintf(bReadsA, false)))
 	b.must(b.js.DeleteStream(b.ctx, "M"))
 	_, err := b.js.UpdateStream(b.ctx, jetstream.StreamConfig{Name: "S", Subjects: []string{"S"}})
 	b.must(err)
 	a.srv.Restart()
-	a.must(a.srv.Reconfigure(fmt.Sprintf(conf, true)))
+	a.must(a.srv.Reconfigure(fmt.Sprintf(bReadsA, true)))
 	a, b = connect(t, a.srv, login("a")), connect(t, a.srv, login("b"))
 	a.publish("O")
 	a.awaitConsumers("O", 1)
@@ -171,4 +173,52 @@ func TestARestoredOriginHoldsMessagesUntilItsCopyIsBack(t *testing.T) {
 	c.awaitCount("M", 1)
 	c.awaitCount("S", 0)
 	c.awaitConsumers("S", 1)
+}
+
+func TestAnOriginHoldsMessagesWhileASourceChangesItsConsumer(t *testing.T) {
+	t.Parallel()
+	a := start(t, fmt.Sprintf(bReadsA, true), login("a"))
+	b := connect(t, a.srv, login("b"))
+	a.stream(jetstream.StreamConfig{Name: "O", Retention: jetstream.InterestPolicy})
+	from := &source{Name: "O", External: &jetstream.ExternalStream{APIPrefix: "a.API", DeliverPrefix: "not.exported"}}
+	// The second is another stream of the same name, which never gets a consumer.
+	config := jetstream.StreamConfig{Name: "S", Sources: []*source{from, {Name: "O"}}}
+	b.stream(config)
+	a.awaitConsumers("O", 1)
+	a.publish("O", "O")
+
+	from.External.DeliverPrefix = "to.b"
+	_, err := b.js.UpdateStream(b.ctx, config)
+	b.must(err)
+	b.awaitCount("S", 2)
+	a.awaitConsumers("O", 1)
+	a.awaitCount("O", 0)
+}
+
+func TestASourceThatTurnsToAGivenConsumerLeavesNoOther(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	c.stream(jetstream.StreamConfig{Name: "O", Retention: jetstream.InterestPolicy})
+	c.expectCode(0, "STREAM.CREATE.S", `{"sources":[{"name":"O"}]}`)
+	c.awaitConsumers("O", 1)
+	c.expectCode(0, "STREAM.UPDATE.S", `{"sources":[{"name":"O","consumer":{"name":"own","deliver_subject":"to.own"}}]}`)
+	c.awaitFault("S", "consumer not found")
+	c.publish("O")
+	c.expectCode(0, "CONSUMER.CREATE.O.own", `{"stream_name":"O","config":{"durable_name":"own","deliver_subject":"to.own","ack_policy":"flow_control"}}`)
+	c.awaitCount("S", 1)
+	c.awaitConsumers("O", 1)
+	c.awaitCount("O", 0)
+}
+
+func TestAMirrorThatIsMadeAgainNeedsNoSecondConsumer(t *testing.T) {
+	t.Parallel()
+	c := start(t, "jetstream: true")
+	c.stream(jetstream.StreamConfig{Name: "O", Retention: jetstream.WorkQueuePolicy, MaxConsumers: 1})
+	for range 5 {
+		c.stream(jetstream.StreamConfig{Name: "M", Mirror: &source{Name: "O"}})
+		c.publish("O")
+		c.awaitCount("M", 1)
+		c.awaitCount("O", 0)
+		c.must(c.js.DeleteStream(c.ctx, "M"))
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"strconv"
 	"time"
 
 	"github.com/dotbus/dotbus/internal/broker"
@@ -37,11 +38,21 @@ func (s *session) connect(ctx context.Context) *jsapi.Error {
 	}
 	config := s.consumerConfig(s.durable)
 	config.Durable, config.AckPolicy, config.Sourcing = s.durable, jsapi.AckFlowControl, true
+	config.Metadata[idKey] = strconv.FormatUint(s.StreamID, 10)
 	return s.rewind(ctx, s.durable, config.DeliverSubject, config)
 }
 
 // What the keys of a consumer's metadata start with, which name the stream that it feeds.
 const mirrorKeys, sourceKeys = "_nats.mirror.", "_nats.src."
+
+// idKey tells the stream that a durable consumer feeds from others that have had its name.
+const idKey = "_dotbus.copy_id"
+
+// MadeForAnother reports whether a consumer is known to be that of a stream with a different id.
+func MadeForAnother(config *jsapi.ConsumerConfig, streamID uint64) bool {
+	id, known := config.Metadata[idKey]
+	return known && id != strconv.FormatUint(streamID, 10)
+}
 
 // Owner is a stream that has a mirror or sources.
 type Owner struct{ Account, Stream string }
