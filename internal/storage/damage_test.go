@@ -249,6 +249,19 @@ func TestAWriteLostWhileItsFileWasClosedKeepsTheJournal(t *testing.T) {
 	mustOpen(t, fs.Crash(rand.New(rand.NewPCG(1, 1)))).expectWhole(t, history)
 }
 
+func TestAnUnreadableFirstSectorFailsASearchFromTheStart(t *testing.T) {
+	fs := NewMemFS()
+	n := mustOpen(t, fs)
+	must(t, n.write(publishes(1, 8, 3*blockSize)...))
+	must(t, n.checkpoint())
+	must(t, fs.BreakSector(filesIn(t, fs, segmentDir)[0].Name, 0))
+	r := n.Messages(1).Reader()
+	defer r.Close()
+	if _, err := r.Next(0); !errors.Is(err, ErrBadSector) {
+		t.Errorf("Next(0) = %v", err)
+	}
+}
+
 func TestACompressedRecordCannotClaimMoreThanItsSegmentHolds(t *testing.T) {
 	m := mustOpen(t, NewMemFS()).Messages(1)
 	claim := binary.AppendUvarint(nil, 100<<20)

@@ -125,7 +125,7 @@ func (r *Reader) load(seq uint64) error {
 	m := r.m
 	ahead, through := 0, uint64(math.MaxUint64)
 	switch {
-	case seq <= r.through:
+	case max(seq, 1) <= r.through:
 		ahead, through = maxReadAhead, r.through
 	case r.seg != nil && seq >= r.span.to && seq-r.span.to < 16:
 		// Reading on, with a few gaps at most, earns a larger window.
