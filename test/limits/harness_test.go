@@ -131,7 +131,7 @@ func (s *server) address(of string) string {
 }
 
 func (s *server) connect(options ...nats.Option) *nats.Conn {
-	conn, err := nats.Connect(s.address("clients"), append(options, nats.Timeout(patience), nats.NoReconnect())...)
+	conn, err := nats.Connect(s.address("clients"), append(options, nats.Timeout(patience), nats.NoReconnect(), nats.SyncQueueLen(maxFlood))...)
 	must(s.t, err)
 	s.t.Cleanup(conn.Close)
 	return conn
@@ -179,6 +179,9 @@ func (s *server) inbox() (string, func() *nats.Msg) {
 		return m
 	}
 }
+
+// maxFlood is how many replies a client can hold unread.
+const maxFlood = 1 << 18
 
 // flood sends requests without waiting, and then counts the replies that match a
 // pattern. A request's own reply subject, if any, is added to the inbox.
