@@ -19,6 +19,9 @@ type route struct {
 	generation uint64
 	publisher  *auth.Policy
 	subject    []byte
+	// The usual subject and subscribers are kept here, where they cost no cache miss of their own.
+	subjectRoom [48]byte
+	subsRoom    [2]*Subscription
 	// If stem is below len(subject), the route is also that of every valid subject which
 	// starts with subject[:stem] and has as many dots after that.
 	stem, dots int
@@ -49,6 +52,9 @@ type groupRoute struct {
 
 // decide fills in the route of subj in a.
 func (r *route) decide(a *Account, publisher *auth.Policy, subj []byte) {
+	if r.subject == nil {
+		r.subject, r.subs = r.subjectRoom[:0], r.subsRoom[:0]
+	}
 	r.account, r.publisher, r.subject = a, publisher, append(r.subject[:0], subj...)
 	r.look, r.verdict = 0, publisher.Publish(subj)
 	r.reserved = isSystemEvent(subj)
