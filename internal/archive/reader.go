@@ -117,7 +117,7 @@ func (a *Reader) Consumer() (*Consumer, error) {
 	if err := cmp.Or(jsapi.CheckConsumerName(name), jsapi.Decode(e.Payload, c)); err != nil {
 		return nil, fmt.Errorf("consumer %.100q: %s", name, err.Description)
 	}
-	if c.Config == nil || c.Progress == nil || name == "" || cmp.Or(c.Config.Durable, c.Config.Name, name) != name {
+	if c.Config == nil || c.Progress == nil || name == "" || cmp.Or(c.Config.Durable, name) != name || cmp.Or(c.Config.Name, name) != name {
 		return nil, damaged("the entry %.100q does not describe that consumer", e.Subject)
 	}
 	c.Config.Name = cmp.Or(c.Config.Name, name)
